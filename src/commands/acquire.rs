@@ -1,0 +1,80 @@
+//! `lockrun acquire` and `lockrun release`
+
+use super::{Result, conclude, plainly, print, run, success};
+use crate::cli::{AcquireArgs, StoreArgs};
+use crate::job::door::{Verdict, Visit};
+use crate::job::{Plan, Work, block_on, front};
+use crate::lock::{OnLost, Request};
+use crate::outcome::{Exit, Kind};
+use crate::report::Reporter;
+use crate::sys::process::{self, Descriptors};
+use crate::sys::signals::{self, SIGKILL};
+use std::io::{BufRead, BufReader, PipeWriter, Write};
+
+/// Leaves the holder in the background, and stays only until it has the lock or has failed.
+pub fn acquire(args: AcquireArgs, outer: StoreArgs) -> Exit {
+    let started = std::io::pipe().and_then(|(handle, announce)| {
+        let holder =
+            process::fork(Descriptors::Copied, SIGKILL, move || hold(args, outer, &announce))?;
+        let mut line = String::new();
+        BufReader::new(handle).read_line(&mut line).map(|_| (holder, line))
+    });
+    match started {
+        Ok((holder, line)) if line.is_empty() => {
+            process::wait_for(holder).unwrap_or(Kind::Unavailable.exit())
+        }
+        Ok((_, line)) => plainly(|_| print(&line).inspect_err(|_| drop(release(&line)))),
+        Err(error) => plainly(|_| Err(error.into())),
+    }
+}
+
+fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
+    let mut reporter = Reporter::for_job(&args.output);
+    let result = run::settings(&args.lock, args.store.or(outer), &args.output, &mut reporter)
+        .and_then(|settings| {
+            let work = match args.pid {
+                Some(pid) => {
+                    signals::send(pid, 0).map_err(|error| {
+                        Kind::Usage.because(format!("cannot guard --pid {pid}: {error}"))
+                    })?;
+                    Work::Section(pid)
+                }
+                None => Work::Span(args.lease.unwrap_or_default()),
+            };
+            let request =
+                Request::new(&args.lock, &settings, "acquire".into(), OnLost::Stop, None)?;
+            reporter.name_keys(&request.claim.keys);
+            // Out of the script's session, so that its Ctrl-C or hang-up does not end the lock early.
+            rustix::process::setsid().map_err(std::io::Error::from)?;
+            let detach = |handle: &str| {
+                process::outlive_parent();
+                let _ = process::let_go_of_inherited_descriptors();
+                let _ = { announce }.write_all(format!("{handle}\n").as_bytes());
+            };
+            Ok(front::run(
+                &Plan { request, work, grace: settings.grace, max_runtime: None, wait_all: false },
+                &mut reporter,
+                &detach,
+            )?)
+        });
+    conclude(reporter, result)
+}
+
+pub fn release(handle: &str) -> Result {
+    let token = handle
+        .trim()
+        .split_once('.')
+        .map(|(_, token)| token)
+        .filter(|token| uuid::Uuid::try_parse(token).is_ok());
+    let token = token.ok_or_else(|| {
+        Kind::Usage.because("that is not a handle; pass what `lockrun acquire` printed")
+    })?;
+    match block_on(async { Visit::knock(token).await.0 })? {
+        Verdict::Released => Ok(success()),
+        Verdict::Denied => Err(Kind::Unavailable.because("another user acquired this lock; release it as that user or as root")),
+        Verdict::Lapsed | Verdict::Welcome => Err(Kind::Lost.because(
+            "the lock had already ended (it ran out, was lost, stopped or released, or was acquired on another host), \
+             so the section may have run unprotected",
+        )),
+    }
+}

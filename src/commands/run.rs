@@ -1,0 +1,69 @@
+//! `lockrun --key NAME -- COMMAND`
+
+use super::{Result, conclude};
+use crate::cli::{JobArgs, LockArgs, OutputArgs, StoreArgs};
+use crate::job::{Plan, Work, front};
+use crate::lock::{Key, Request};
+use crate::outcome::{Exit, Kind};
+use crate::report::Reporter;
+use crate::settings::{Flags, Settings};
+use std::path::Path;
+
+pub fn run(lock: LockArgs, job: JobArgs, store: StoreArgs, output: OutputArgs) -> Exit {
+    let mut reporter = Reporter::for_job(&output);
+    let result = settings(&lock, store, &output, &mut reporter).and_then(|settings| {
+        let plan = plan(&lock, job, &settings)?;
+        reporter.name_keys(&plan.request.claim.keys);
+        Ok(front::run(&plan, &mut reporter, &|_| {})?)
+    });
+    conclude(reporter, result)
+}
+
+pub fn settings(
+    lock: &LockArgs,
+    store: StoreArgs,
+    output: &OutputArgs,
+    reporter: &mut Reporter,
+) -> Result<Settings> {
+    // So that a mistake in the settings still says which job it kept from running.
+    reporter.name_keys(
+        &lock.key.iter().filter_map(|name| Key::named(None, name).ok()).collect::<Vec<_>>(),
+    );
+    let settings = Settings::resolve(Flags {
+        store,
+        ttl: lock.ttl.clone(),
+        grace: lock.grace.clone(),
+        events: output.events.clone(),
+    })?;
+    reporter.log_events_to(settings.events.as_deref());
+    Ok(settings)
+}
+
+fn plan(lock: &LockArgs, job: JobArgs, settings: &Settings) -> Result<Plan> {
+    let command = match job.command {
+        Some(text) if text.to_string_lossy().trim().is_empty() => {
+            return Err(Kind::Usage.because("the text after -c is empty"));
+        }
+        Some(text) => vec!["/bin/sh".into(), "-c".into(), text],
+        None => job.words,
+    };
+    let Some(program) = command.first() else {
+        return Err(Kind::Usage
+            .because("no command given; try lockrun --key NAME -- COMMAND, or see lockrun -h"));
+    };
+    // A mistyped command line may arrive as one word, with its arguments in it.
+    let program = program.to_string_lossy();
+    let program = Path::new(program.split(' ').next().unwrap_or_default())
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into();
+    let once = job.once.or_else(|| Some(job.once_per?.containing(&jiff::ZonedDateTime::now())));
+    Ok(Plan {
+        request: Request::new(lock, settings, program, job.on_lost.unwrap_or_default(), once)?,
+        work: Work::Command(command),
+        grace: settings.grace,
+        max_runtime: job.max_runtime,
+        wait_all: job.wait_all,
+    })
+}

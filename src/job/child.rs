@@ -1,0 +1,213 @@
+//! A command that lockrun started, and everything that it starts in turn.
+
+use super::decide::{Event, Target};
+use super::door::{Door, Guests};
+use super::inbox::Inbox;
+use super::keeper::Birth;
+use super::link::Note;
+use super::supervisor::Job;
+use crate::outcome::{Kind, Outcome};
+use crate::sys::kill_switch::KillSwitch;
+use crate::sys::process::{self, Change, Pid};
+use crate::sys::signals::{self, SIGCONT, SIGKILL, SIGSTOP, Signal};
+use crate::sys::spawn::spawn;
+use crate::sys::tree::{self, Tree};
+use async_trait::async_trait;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+
+/// Which process group a command runs in.
+#[derive(Clone, Copy)]
+pub enum Placement {
+    /// With no terminal: a new one, which the kernel can kill should all of lockrun die.
+    Own,
+    /// On a terminal: the caller's, so that prompts, pagers and job control work untouched.
+    Callers(Pid),
+}
+
+impl Placement {
+    /// Also takes the keeper out of reach of signals to the caller's group.
+    pub fn leave_callers_group() -> io::Result<Self> {
+        let placement =
+            if process::has_terminal() { Self::Callers(process::own_group()) } else { Self::Own };
+        // A group outside our pid namespace shows as 0, and could not be joined again.
+        if !matches!(placement, Self::Callers(0)) {
+            rustix::process::setpgid(None, None)?;
+        }
+        Ok(placement)
+    }
+
+    pub fn is_callers(self) -> bool {
+        matches!(self, Self::Callers(_))
+    }
+}
+
+pub struct Child {
+    pub pid: Pid,
+    group: Pid,
+    placement: Placement,
+    birth: Birth,
+    tree: Tree,
+    guests: Guests,
+    has_ended: bool,
+    /// Stopped by job control, as opposed to by us.
+    is_suspended: bool,
+    is_frozen: bool,
+    _kill_switch: Option<KillSwitch>,
+}
+
+impl Child {
+    pub fn spawn(
+        command: &[OsString],
+        variables: &[(&str, String)],
+        placement: Placement,
+        door: Option<Door>,
+        birth: Birth,
+    ) -> Result<Self, Outcome> {
+        let callers = match placement {
+            Placement::Own => None,
+            Placement::Callers(group) => Some(group),
+        };
+        let pid = spawn(command, variables, callers, &birth.inherited)
+            .map_err(|error| cannot_run(&command[0], &error))?;
+        let group = callers.unwrap_or(pid);
+        // A group that someone else leads holds the calling script too.
+        let kill_switch =
+            [pid, birth.front].contains(&group).then(|| KillSwitch::arm(group).ok()).flatten();
+        Ok(Self {
+            pid,
+            group,
+            placement,
+            birth,
+            tree: Tree::of_descendants(),
+            guests: Guests::new(door),
+            has_ended: false,
+            is_suspended: false,
+            is_frozen: false,
+            _kill_switch: kill_switch,
+        })
+    }
+
+    fn has_job_control(&self) -> bool {
+        self.placement.is_callers() && !process::is_session_leaders(self.group)
+    }
+
+    fn on_change(&mut self, change: Change) -> Option<Event> {
+        if std::mem::take(&mut self.is_suspended) {
+            let _ = signals::send(self.birth.front, SIGCONT);
+        }
+        match change {
+            Change::Ended(exit) => {
+                self.has_ended = true;
+                return Some(Event::CommandEnded {
+                    exit,
+                    guests: self.guests.any_among(&mut self.tree),
+                });
+            }
+            // Some programs answer Ctrl-Z by tidying up and sending themselves SIGSTOP.
+            Change::Stopped(signal)
+                if signals::suspends(signal) || self.has_job_control() && !self.is_frozen =>
+            {
+                self.is_suspended = true;
+                self.birth.link.send(&Note::Suspend { signal, command: Some(self.pid) });
+            }
+            Change::Stopped(_) | Change::Continued => {}
+        }
+        None
+    }
+}
+
+#[async_trait(?Send)]
+impl Job for Child {
+    fn send(&mut self, target: Target, signal: Signal) -> Option<Pid> {
+        if target == Target::Tree && matches!(signal, SIGSTOP | SIGCONT) {
+            self.is_frozen = signal == SIGSTOP;
+        }
+        let denied = |pid| {
+            signals::send(pid, signal)
+                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        };
+        match (target, self.placement) {
+            (Target::Command, _) => denied(self.pid).then_some(self.pid),
+            (Target::Group, _) => denied(-self.group).then_some(self.pid),
+            (Target::Strays, _) => self.tree.send(signal, Some(self.group)),
+            // The group first, since that takes no search.
+            (Target::Tree, Placement::Own) if signal != SIGCONT => {
+                denied(-self.group);
+                self.tree.send(signal, Some(self.group))
+            }
+            (Target::Tree, _) => {
+                if matches!(signal, SIGSTOP | SIGKILL) && !self.has_ended {
+                    denied(self.pid);
+                }
+                self.tree.send(signal, None)
+            }
+        }
+    }
+
+    fn poll(&mut self) -> Vec<Event> {
+        let mut events = Vec::new();
+        while let Some((pid, change)) = process::reap() {
+            if pid == self.pid && !self.has_ended {
+                events.extend(self.on_change(change));
+            }
+        }
+        if self.has_ended {
+            events.extend(self.guests.is_empty().then_some(Event::GuestsGone));
+            // Orphans become our children, so having none means that nothing is left.
+            events.extend((!process::has_children()).then_some(Event::AllGone));
+        }
+        events
+    }
+
+    async fn stirred(&mut self) {
+        self.guests.come_or_go().await;
+    }
+
+    fn interpret(&self, signal: Signal, to_group: bool, inbox: &Inbox) -> Event {
+        let target = match (to_group, self.placement) {
+            (false, _) => Some(Target::Command),
+            (true, Placement::Own) => Some(Target::Group),
+            (true, Placement::Callers(group)) => {
+                (inbox.also_heard(signal) && group != 0).then_some(Target::Command)
+            }
+        };
+        Event::Signal { signal, target, fatal: inbox.is_fatal(signal) }
+    }
+
+    fn settle(&mut self) {
+        self.birth.link.send(&Note::Settled);
+    }
+
+    /// If the command is still suspended, the front could not be. Without lockrun, the kernel would
+    /// have refused the command that as well.
+    fn resume(&mut self) {
+        if self.is_suspended && !self.is_frozen && tree::is_stopped(self.pid) {
+            self.send(Target::Group, SIGCONT);
+        }
+    }
+
+    fn dismiss_guests(&mut self) {
+        self.guests.dismiss();
+    }
+}
+
+fn cannot_run(program: &OsString, error: &io::Error) -> Outcome {
+    let program = program.to_string_lossy();
+    match error.kind() {
+        ErrorKind::NotFound
+            if std::path::Path::new(&*program).is_file() && program.contains('/') =>
+        {
+            Kind::NotFound.because(format!(
+                "cannot run {program}: the interpreter on its #! line was not found"
+            ))
+        }
+        ErrorKind::NotFound if program.contains(' ') => {
+            Kind::NotFound.because("command not found; for shell text, use -c")
+        }
+        ErrorKind::NotFound => {
+            Kind::NotFound.because(format!("cannot run {program}: command not found"))
+        }
+        _ => Kind::CannotExecute.because(format!("cannot run {program}: {error}")),
+    }
+}

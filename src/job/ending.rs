@@ -1,0 +1,50 @@
+//! How a job ended, and what that is called.
+
+use super::Plan;
+use crate::duration;
+use crate::lock::Lease;
+use crate::outcome::{Exit, Kind, Outcome};
+use std::fmt;
+
+/// Why lockrun stopped a job.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    Lost(String),
+    Asked,
+    TimeUp,
+}
+
+#[derive(Debug)]
+pub struct Ending {
+    pub exit: Exit,
+    pub cause: Option<Cause>,
+    /// A signal asked for the end.
+    pub signalled: bool,
+    pub ran_unprotected: bool,
+    pub lease: Option<Lease>,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Lost(reason) => write!(out, "lock lost: {reason}"),
+            Self::Asked => out.write_str("`lockrun stop` or --replace asked for the lock"),
+            Self::TimeUp => out.write_str("--max-runtime reached"),
+        }
+    }
+}
+
+impl Ending {
+    pub fn outcome(&self, plan: &Plan) -> Outcome {
+        let Some(cause) = &self.cause else { return Outcome::finished(self.exit) };
+        let (kind, detail) = match cause {
+            Cause::Lost(_) => (Kind::Lost, String::new()),
+            Cause::Asked => (Kind::Stopped, String::new()),
+            Cause::TimeUp => (
+                Kind::MaxRuntime,
+                format!(" ({})", duration::exact(plan.max_runtime.unwrap_or_default())),
+            ),
+        };
+        kind.because(format!("{cause}{detail}; the job was stopped"))
+    }
+}

@@ -1,0 +1,146 @@
+//! The process that the caller sees. It relays signals, prints, and stands in for a dead keeper.
+
+use super::keeper::{self, Birth};
+use super::link::{self, FrontEnd, Note, Order};
+use super::witness::Witness;
+use super::{Plan, Work, block_on};
+use crate::lock::{Key, renewal};
+use crate::outcome::{Exit, Kind, Outcome};
+use crate::report::Reporter;
+use crate::store::Claim;
+use crate::sys::process::{self, Change, Descriptors, Pid};
+use crate::sys::signals::{self, Inherited, Received, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
+use crate::sys::tree::{self, Tree};
+use rustix::event::{PollFd, PollFlags, poll};
+use std::io;
+use std::time::Duration;
+
+struct Front<'a> {
+    plan: &'a Plan,
+    reporter: &'a mut Reporter,
+    on_holding: &'a dyn Fn(&str),
+    link: FrontEnd,
+    keeper: Pid,
+    witness: Option<Witness>,
+    /// What to kill, and what to release, if the keeper dies.
+    job: Tree,
+    keys: Vec<Key>,
+    outcome: Option<Outcome>,
+}
+
+/// `on_holding` gets the handle once a section or a span has its lock.
+pub fn run(plan: &Plan, reporter: &mut Reporter, on_holding: &dyn Fn(&str)) -> io::Result<Outcome> {
+    let inherited = Inherited::block_all();
+    process::adopt_orphans()?;
+    let job = Tree::of_future_descendants();
+    let (link, keeper_end) = link::pair()?;
+    let birth =
+        Birth { link: keeper_end, front: process::id(), inherited, audience: reporter.audience() };
+    let keeper = process::fork(Descriptors::Shared, SIGCONT, || keeper::run(plan, birth))?;
+    let keys = plan.request.claim.keys.clone();
+    Front { plan, reporter, on_holding, link, keeper, witness: None, job, keys, outcome: None }
+        .serve()
+}
+
+impl Front<'_> {
+    fn serve(mut self) -> io::Result<Outcome> {
+        let signals = Signals::new()?;
+        let keeper_exit = loop {
+            let _ = poll(
+                &mut [PollFd::new(&signals, PollFlags::IN), PollFd::new(&self.link, PollFlags::IN)],
+                None,
+            );
+            let mut keeper_exit = None;
+            while let Some(received) = signals.receive() {
+                match received.signal {
+                    SIGCHLD => keeper_exit = self.reap().or(keeper_exit),
+                    _ => self.relay(received),
+                }
+            }
+            while let Some(note) = self.link.receive() {
+                self.obey(note);
+            }
+            if let Some(exit) = keeper_exit {
+                break exit;
+            }
+        };
+        if let Some(witness) = self.witness.take() {
+            witness.dismiss();
+        }
+        self.outcome.take().map_or_else(|| self.stand_in(keeper_exit), Ok)
+    }
+
+    fn relay(&self, Received { signal, sender, from_terminal }: Received) {
+        if sender != process::id() && sender != self.keeper {
+            let witnessed = self.witness.as_ref().is_some_and(|witness| witness.got(signal));
+            self.link.send(&Order::Signal { signal, to_group: witnessed || from_terminal });
+        }
+    }
+
+    /// As PID 1 this also reaps strangers. Returns the keeper's exit, if it has ended.
+    fn reap(&mut self) -> Option<Exit> {
+        let mut keeper_exit = None;
+        while let Some((pid, change)) = process::reap() {
+            match (change, self.witness.as_ref().filter(|witness| witness.pid == pid)) {
+                (Change::Ended(exit), _) if pid == self.keeper => keeper_exit = Some(exit),
+                (Change::Stopped(_), _) if pid == self.keeper => drop(signals::send(pid, SIGCONT)),
+                (Change::Stopped(_), Some(witness)) => witness.resume(),
+                // It goes by lockrun's name, so whoever killed it meant lockrun.
+                (Change::Ended(_), Some(_)) => {
+                    self.witness = None;
+                    self.link.send(&Order::Signal { signal: SIGKILL, to_group: false });
+                }
+                _ => {}
+            }
+        }
+        keeper_exit
+    }
+
+    fn obey(&mut self, note: Note) {
+        match note {
+            Note::Event(event, time) => self.reporter.event(&event, time),
+            Note::Progress(line) => self.reporter.progress(&line),
+            Note::Claiming(keys) => self.keys = keys,
+            Note::Sync => {
+                let link = self.link;
+                self.reporter.flush_then(move || link.send(&Order::Synced));
+            }
+            Note::Holding { handle } => {
+                if let Work::Section(pid) = self.plan.work {
+                    self.job = Tree::rooted_at(pid);
+                }
+                (self.on_holding)(&handle);
+            }
+            Note::Settled => self.witness = self.witness.take().or_else(|| Witness::start().ok()),
+            Note::Suspend { signal, command } => self.suspend(signal, command),
+            Note::Done(outcome) => self.outcome = Some(outcome),
+        }
+    }
+
+    /// Shows the caller's shell a stopped job, unless that is old news or no shell could resume it.
+    fn suspend(&self, signal: Signal, command: Option<Pid>) {
+        if command.is_none_or(tree::is_stopped)
+            && !process::is_session_leaders(process::own_group())
+        {
+            signals::take_default_action(signal);
+        }
+        self.link.send(&Order::Resumed);
+    }
+
+    fn stand_in(mut self, keeper_exit: Exit) -> io::Result<Outcome> {
+        while !self.job.members().is_empty() {
+            let pause = if self.job.send(SIGKILL, None).is_some() { 200 } else { 1 };
+            std::thread::sleep(Duration::from_millis(pause));
+        }
+        while process::reap().is_some() {}
+        // File locks and connections end when we exit. A lock that outlives them ends by its token.
+        let request = &self.plan.request;
+        let mut store = request.address.open(Claim { keys: self.keys, ..request.claim.clone() });
+        let _ = block_on(renewal::persist(Duration::from_secs(1), async || store.release().await))?;
+        let kind = match keeper_exit {
+            Exit::Signal(signal) => Kind::Interrupted(signal),
+            Exit::Code(_) => Kind::Lost,
+        };
+        Ok(kind.because(format!("the process that kept the lock {keeper_exit}, so any job was killed and the lock released")))
+    }
+}

@@ -1,0 +1,79 @@
+//! A lockrun inside a job, asking for a lock that the job holds.
+//!
+//! It takes a lock named after the outer hold instead, so that such calls exclude one another.
+
+use super::door::{Verdict, Visit};
+use crate::lock::{Key, Request};
+use crate::store::Micros;
+use anyhow::{Result, ensure};
+use futures_util::future::select_all;
+use std::collections::HashMap;
+
+/// One `LOCK:TOKEN:MODE:FENCE` for each enclosing hold, the innermost last.
+const VARIABLE: &str = "LOCKRUN_HELD";
+
+pub struct Nesting {
+    /// The keys to take from the store.
+    pub keys: Vec<Key>,
+    outer_holds: HashMap<String, Visit>,
+    /// Set if every key is nested. A newer fence would shut the outer job out of its resource.
+    outer_fence: Option<Micros>,
+}
+
+impl Nesting {
+    pub async fn discover(request: &Request) -> Result<Self> {
+        let held = std::env::var(VARIABLE).unwrap_or_default();
+        let (mut keys, mut outer_holds, mut fences) = (Vec::new(), HashMap::new(), Vec::new());
+        'keys: for key in &request.claim.keys {
+            for hold in held.split_whitespace().rev() {
+                let [lock, token, mode, fence] = hold.split(':').collect::<Vec<_>>()[..] else {
+                    continue;
+                };
+                if lock != identity(request, key) {
+                    continue;
+                }
+                if !outer_holds.contains_key(token) {
+                    let (Verdict::Welcome, Some(visit)) = Visit::knock(token).await else {
+                        continue;
+                    };
+                    outer_holds.insert(token.to_owned(), visit);
+                }
+                ensure!(
+                    mode == "exclusive" || request.claim.owner.mode.is_shared(),
+                    "the enclosing lockrun holds {key} shared, so an exclusive lock would wait for itself; make the outer one exclusive"
+                );
+                keys.push(Key::Name(format!("{key} (inside {token})")));
+                fences.extend(fence.parse().map(Micros));
+                continue 'keys;
+            }
+            keys.push(key.clone());
+        }
+        keys.sort();
+        let outer_fence = fences.iter().copied().max().filter(|_| fences.len() == keys.len());
+        Ok(Self { keys, outer_holds, outer_fence })
+    }
+
+    pub fn fence(&self, own: Micros) -> Micros {
+        self.outer_fence.unwrap_or(own)
+    }
+
+    pub async fn outer_lock_ended(&self) {
+        if self.outer_holds.is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(self.outer_holds.values().map(|visit| Box::pin(visit.dismissed()))).await;
+    }
+
+    /// The variable that tells our own job's nested calls about this hold.
+    pub fn variable(request: &Request, fence: Micros) -> (&'static str, String) {
+        let owner = &request.claim.owner;
+        let own = request.claim.keys.iter().map(|key| {
+            format!("{}:{}:{}:{}", identity(request, key), owner.token, owner.mode, fence.0)
+        });
+        (VARIABLE, std::env::var(VARIABLE).into_iter().chain(own).collect::<Vec<_>>().join(" "))
+    }
+}
+
+fn identity(request: &Request, key: &Key) -> String {
+    format!("{:032x}", Key::digest(&format!("{} {key:?}", request.address)))
+}

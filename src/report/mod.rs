@@ -1,0 +1,150 @@
+//! What lockrun says: lines on stderr, events, syslog and tables.
+
+mod console;
+mod event;
+mod journal;
+pub mod page;
+
+pub use event::Event;
+
+use crate::cli::OutputArgs;
+use crate::lock::Key;
+use crate::outcome::{Exit, ExitCodes, Outcome};
+use crate::store::Micros;
+use console::Console;
+use journal::{Events, Severity};
+use std::io::IsTerminal;
+use std::path::Path;
+
+/// Hears how a wait and a job are going.
+pub trait Observer {
+    /// Whether anyone wants events other than warnings.
+    fn listens(&self) -> bool;
+    fn shows_progress(&self) -> bool;
+    fn tell(&self, event: Event);
+    fn show_progress(&self, line: String);
+}
+
+/// What is worth telling the reporter, so that a quiet run never wakes it.
+#[derive(Clone, Copy)]
+pub struct Audience {
+    pub events: bool,
+    pub narration: bool,
+    pub progress: bool,
+}
+
+#[derive(Default)]
+pub struct Reporter {
+    keys: Vec<Key>,
+    quiet: bool,
+    verbose: bool,
+    uses_syslog: bool,
+    codes: ExitCodes,
+    events: Option<Events>,
+    console: Console,
+}
+
+impl Reporter {
+    /// For the commands that take a lock. The default reporter only writes to stderr.
+    pub fn for_job(args: &OutputArgs) -> Self {
+        Self {
+            quiet: args.quiet,
+            verbose: args.verbose,
+            uses_syslog: true,
+            codes: ExitCodes { busy: args.busy_exit_code, timeout: args.timeout_exit_code },
+            events: args.events.as_deref().map(Events::new),
+            ..Self::default()
+        }
+    }
+
+    pub fn name_keys(&mut self, keys: &[Key]) {
+        self.keys = keys.to_vec();
+    }
+
+    pub fn log_events_to(&mut self, path: Option<&Path>) {
+        self.events = path.map(Events::new);
+    }
+
+    pub fn audience(&self) -> Audience {
+        let progress = !self.quiet && std::io::stderr().is_terminal();
+        Audience {
+            events: self.verbose || self.events.is_some(),
+            narration: self.verbose,
+            progress,
+        }
+    }
+
+    pub fn event(&mut self, event: &Event, time: Micros) {
+        self.log(serde_json::json!(event), time);
+        if event.is_warning() {
+            self.say(&event.to_string(), Severity::Warning, true);
+        } else if self.verbose {
+            self.console.print(self.line(&event.to_string()));
+        }
+    }
+
+    pub fn progress(&mut self, text: &str) {
+        self.console.show_live(self.line(text));
+    }
+
+    /// Calls `then` once all is printed and the live line is gone.
+    pub fn flush_then(&mut self, then: impl FnOnce() + Send + 'static) {
+        self.console.flush_then(then);
+    }
+
+    pub fn conclude(mut self, outcome: Outcome) -> Exit {
+        let exit = self.codes.exit_for(outcome.kind);
+        if self.events.is_some() {
+            let last = serde_json::json!({"event": "ended", "outcome": outcome.kind.row().0, "exit_code": exit.code(), "message": outcome.message});
+            self.log(last, Micros::local_now());
+        }
+        match (&outcome.message, outcome.kind.is_routine()) {
+            (Some(message), true) => self.say(message, Severity::Notice, !self.quiet),
+            (Some(message), false) => self.say(message, Severity::Error, true),
+            (None, _) if self.verbose => self.console.print(self.line(&format!("the job {exit}"))),
+            (None, _) => {}
+        }
+        self.console.finish();
+        exit
+    }
+
+    fn say(&mut self, message: &str, severity: Severity, aloud: bool) {
+        let line = self.line(message);
+        if self.uses_syslog {
+            journal::syslog(severity, line.trim_start_matches("lockrun: "));
+        }
+        if aloud {
+            self.console.print(line);
+        }
+    }
+
+    fn log(&mut self, event: serde_json::Value, time: Micros) {
+        if let Some(Err(error)) =
+            self.events.as_mut().map(|events| events.append(event, &self.keys, time))
+        {
+            self.events = None;
+            self.say(&format!("{error:#}; going on without it"), Severity::Warning, true);
+        }
+    }
+
+    fn line(&self, message: &str) -> String {
+        let subject = match &self.keys[..] {
+            [] => String::new(),
+            [first, _, _, _, ..] => format!("{first} and {} more: ", self.keys.len() - 1),
+            keys => Key::list(keys, ", ") + ": ",
+        };
+        printable(&format!("lockrun: {subject}{message}"))
+    }
+}
+
+/// Text from a store, a file or an argument must not be able to drive the terminal.
+pub fn printable(text: &str) -> String {
+    let escape = |character: char| {
+        if character.is_control() {
+            character.escape_default().collect()
+        } else {
+            character.to_string()
+        }
+    };
+    text.chars().map(escape).collect()
+}

@@ -1,0 +1,76 @@
+//! Which store a URL names.
+
+use super::url::Url;
+use super::{Claim, Store, file, postgres, redis};
+use anyhow::{Context, Result, bail, ensure};
+use std::fmt;
+use std::rc::Rc;
+
+/// Displays with no user name and no password.
+#[derive(Clone)]
+pub enum Address {
+    File(file::Location),
+    Redis(Rc<redis::Target>),
+    Postgres(Rc<postgres::Target>),
+}
+
+impl Address {
+    pub fn local() -> Self {
+        Self::File(file::Location::local())
+    }
+
+    /// No error repeats any part of `text`: in a malformed URL, any part may be the password.
+    pub fn parse(text: &str) -> Result<Self> {
+        const EXPECTED: &str = "expected local, file:///DIR, redis://, rediss://, redis+unix://, redis+sentinel:// or postgres://";
+        let text = text.trim();
+        ensure!(!text.is_empty(), "it is empty; {EXPECTED}");
+        if text.eq_ignore_ascii_case("local") {
+            return Ok(Self::local());
+        }
+        let (scheme, rest) =
+            text.split_once("://").with_context(|| format!("it has no scheme; {EXPECTED}"))?;
+        let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
+        Ok(match scheme.as_str() {
+            "file" => Self::File(file::Location::parse(rest)?),
+            "postgres" | "postgresql" => {
+                Self::Postgres(postgres::Target::new(Url::parse(rest)?)?.into())
+            }
+            "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel" => {
+                Self::Redis(redis::Target::new(&scheme, Url::parse(rest)?)?.into())
+            }
+            _ => bail!("unknown scheme; {EXPECTED}"),
+        })
+    }
+
+    /// One spelling for each raw identifier, so that all callers sort them alike.
+    pub fn normalise_raw(&self, id: &str) -> Result<String> {
+        match self {
+            Self::File(_) => file::normalise_raw(id),
+            Self::Redis(_) => Ok(id.to_owned()),
+            Self::Postgres(_) => postgres::normalise_raw(id),
+        }
+    }
+
+    pub fn open(&self, claim: Claim) -> Box<dyn Store> {
+        match self {
+            Self::File(location) => Box::new(file::FileStore::new(location.clone(), claim)),
+            Self::Redis(target) => Box::new(redis::RedisStore::new(target.clone(), claim)),
+            Self::Postgres(target) => Box::new(postgres::PostgresStore::new(target.clone(), claim)),
+        }
+    }
+
+    /// The outcome of a command that failed on this store.
+    pub fn unavailable(&self, error: super::Error) -> crate::outcome::Outcome {
+        crate::outcome::Kind::Unavailable.because(format!("cannot use {self}: {error}"))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::File(location) => location.fmt(out),
+            Self::Redis(target) => target.fmt(out),
+            Self::Postgres(target) => target.fmt(out),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Store failures, sorted by what is worth doing about them.
+
+use crate::duration;
+use std::fmt;
+use std::time::Duration;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ErrorKind {
+    /// A request was cut short and may have taken effect. Repeating it tells.
+    Broken,
+    /// Unreachable, starting or full. It may be back later.
+    Down,
+    /// Trying again would change nothing.
+    Refused,
+}
+
+#[derive(Debug)]
+pub struct Error {
+    pub kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub fn broken(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Broken, message)
+    }
+
+    pub fn down(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Down, message)
+    }
+
+    pub fn refused(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    /// Runs a call to a store, and gives it up after `limit`.
+    pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
+            let limit = Duration::from_millis(limit.as_millis() as u64);
+            Err(Self::down(format!("no answer within {}", duration::exact(limit))))
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}

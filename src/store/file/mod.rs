@@ -1,0 +1,223 @@
+//! Locks on local files: `flock(2)` on `NAME.lock`, with holders and waiters on `NAME.board`.
+
+mod bell;
+mod board;
+mod directory;
+mod entry;
+mod records;
+mod survey;
+mod sweep;
+
+pub use directory::{Location, normalise_raw};
+
+use super::{
+    Claim, Concern, Error, Holder, Line, LockState, Micros, News, RecordId, Release, Renewal,
+    Result, Store, Take,
+};
+use crate::lock::Key;
+use crate::sys::user;
+use async_trait::async_trait;
+use bell::Bell;
+use directory::Directory;
+use entry::{Attempt, Entry};
+use std::path::Path;
+use std::time::Duration;
+
+pub struct FileStore {
+    location: Location,
+    claim: Claim,
+    held: Vec<Entry>,
+    /// The key that comes after those held.
+    wanted: Option<Entry>,
+    bell: Option<Bell>,
+    /// Whether this run added files, and so owes the directory a sweep.
+    added_files: bool,
+    /// The tokens of the stop requests that we made or obeyed.
+    stop_requests: Vec<String>,
+}
+
+impl FileStore {
+    pub fn new(location: Location, claim: Claim) -> Self {
+        Self {
+            location,
+            claim,
+            held: Vec::new(),
+            wanted: None,
+            bell: None,
+            added_files: false,
+            stop_requests: Vec::new(),
+        }
+    }
+
+    fn first_lost(&self) -> Option<usize> {
+        self.held.iter().position(|entry| !entry.is_current())
+    }
+
+    /// Anyone can add files to a shared directory, so only our own user and root are obeyed.
+    fn is_asked_to_stop(&self) -> bool {
+        let request = self.location.path().join(stop_request(&self.claim.owner.token));
+        request.symlink_metadata().is_ok_and(|request| {
+            [0, user::id()].contains(&std::os::unix::fs::MetadataExt::uid(&request))
+        })
+    }
+
+    fn remember_stop_request(&mut self, token: String) {
+        if !self.stop_requests.contains(&token) {
+            self.stop_requests.push(token);
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Store for FileStore {
+    async fn take(&mut self, line: Line) -> Result<Take> {
+        if let Some(lost) = self.first_lost() {
+            self.held.truncate(lost);
+            self.wanted = None;
+        }
+        while let Some(key) = self.claim.keys.get(self.held.len()) {
+            let mut entry = match self.wanted.take() {
+                Some(entry) => entry,
+                None => Entry::open(&Directory::create(&self.location)?, key)?,
+            };
+            self.added_files |= entry.is_new();
+            match entry
+                .attempt(key, &self.claim.owner, line)
+                .map_err(failed("lock", entry.path()))?
+            {
+                Attempt::Taken => self.held.push(entry),
+                Attempt::Replaced => {}
+                Attempt::Busy(place) => {
+                    self.wanted = Some(entry);
+                    return Ok(Take::Busy { key: self.held.len(), place });
+                }
+            }
+        }
+        Ok(Take::Taken { fence: Micros::local_now() })
+    }
+
+    async fn wait(&mut self, limit: Duration) -> Result<()> {
+        let Some(entry) = &mut self.wanted else { return Ok(()) };
+        entry.wait(limit).await.map_err(failed("wait for", entry.path()))
+    }
+
+    async fn renew(&mut self) -> Result<Renewal> {
+        if let Some(lost) = self.first_lost() {
+            return Ok(Renewal::Lost(format!(
+                "{} was removed or replaced",
+                self.held[lost].path().display()
+            )));
+        }
+        self.held.iter().for_each(Entry::touch);
+        if self.is_asked_to_stop() {
+            self.remember_stop_request(self.claim.owner.token.clone());
+            return Ok(Renewal::StopRequested);
+        }
+        Ok(Renewal::Held)
+    }
+
+    async fn watch(&mut self) -> News {
+        match &self.bell {
+            Some(bell) => bell.rung().await,
+            // A ring before now was missed, so look once.
+            None => self.bell = Some(Bell::hang(&self.claim.owner.token)),
+        }
+        News::Doubt
+    }
+
+    async fn release(&mut self) -> Result<Release> {
+        let lost = self.first_lost().map(|lost| self.claim.keys[lost].clone());
+        self.held.clear();
+        self.wanted = None;
+        Ok(lost.map_or(Release::Released, Release::Lost))
+    }
+
+    async fn close(&mut self) {
+        for token in &self.stop_requests {
+            let _ = std::fs::remove_file(self.location.path().join(stop_request(token)));
+        }
+        if self.added_files
+            && let Ok(Some(directory)) = Directory::open(&self.location)
+        {
+            sweep::idle_files(&directory, &self.claim.keys);
+        }
+    }
+
+    fn expires(&self) -> bool {
+        false
+    }
+
+    async fn survey(&mut self, key: Option<&Key>) -> Result<Vec<LockState>> {
+        let directory = Directory::open(&self.location)?;
+        match (key, directory) {
+            (Some(key), directory) => Ok(vec![survey::one(directory.as_ref(), key)?]),
+            (None, Some(directory)) => survey::all(&directory),
+            (None, None) => Ok(Vec::new()),
+        }
+    }
+
+    async fn ask_to_stop(&mut self, _: &Key, holder: &Holder) -> Result<()> {
+        let Some(owner) = holder.owner() else { return Ok(()) };
+        let uid = owner.uid.unwrap_or(0);
+        if ![0, uid].contains(&user::id()) {
+            return Err(Error::refused(format!(
+                "the holder runs as uid {uid}, so only that user or root may stop it"
+            )));
+        }
+        let directory = Directory::create(&self.location)?;
+        let request = directory.open_or_add(&stop_request(&owner.token))?;
+        // So that the holder can remove it, should we be interrupted.
+        let _ = std::os::unix::fs::fchown(&request, Some(uid), None);
+        self.remember_stop_request(owner.token.clone());
+        bell::ring(&owner.token);
+        Ok(())
+    }
+
+    async fn evict(&mut self, lock: &LockState) -> Result<()> {
+        if let Key::Raw(path) = &lock.key {
+            return Err(Error::refused(format!(
+                "only deleting {path} would remove its lock, and that file is not lockrun's; end the holder instead"
+            )));
+        }
+        let directory = Directory::create(&self.location)?;
+        for name in [directory::lock_name(&lock.key), directory::board_name(&lock.key)] {
+            directory.remove(&name)?;
+        }
+        lock.holders.iter().filter_map(Holder::owner).for_each(|owner| bell::ring(&owner.token));
+        Ok(())
+    }
+
+    async fn prepare_records(&mut self) -> Result<()> {
+        records::prepare(&self.location)
+    }
+
+    async fn read(&mut self, id: &RecordId) -> Result<(Option<String>, Micros)> {
+        Ok((records::read(&self.location, id)?, Micros::local_now()))
+    }
+
+    async fn swap(&mut self, id: &RecordId, old: Option<&str>, new: &str) -> Result<bool> {
+        records::swap(&self.location, id, old, new).await
+    }
+
+    async fn concerns(&mut self) -> Result<Vec<Concern>> {
+        let host = Concern::new(
+            "These locks exclude only processes on this host.",
+            "For several hosts, set url to a Redis or PostgreSQL server.",
+        );
+        let records = records::prepare(&self.location).err().map(|error| {
+            Concern::new(
+                format!("--once and --rate would fail: {error}."),
+                "Make that directory writable by this user.",
+            )
+        });
+        Ok([host].into_iter().chain(records).collect())
+    }
+}
+
+fn stop_request(token: &str) -> String {
+    format!("{}.stop", directory::encode(token))
+}
+
+fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> Error + 'a {
+    move |error| Error::refused(format!("cannot {action} {}: {error}", path.display()))
+}

@@ -1,0 +1,61 @@
+//! Removing files that nobody uses.
+//!
+//! A run leaves its own files for the next run of the same name. A run that had to add files
+//! removes other idle ones, so the directory does not grow.
+
+use super::board::Board;
+use super::directory::{self, BOARD_SUFFIX, Directory, LOCK_SUFFIX};
+use crate::lock::Key;
+use crate::sys::files::{self, SoleUse};
+use rustix::fs::{OFlags, RenameFlags, renameat_with};
+use std::fs::File;
+
+/// Files looked at for each key, which bounds the cost among many live locks.
+const EFFORT: usize = 16;
+
+pub fn idle_files(directory: &Directory, own: &[Key]) {
+    let own: Vec<_> = own.iter().map(directory::stem).collect();
+    let mut names = directory.names().unwrap_or_default();
+    names.retain(|name| {
+        let stem = name.strip_suffix(LOCK_SUFFIX).or(name.strip_suffix(BOARD_SUFFIX));
+        stem.is_some_and(|stem| !own.iter().any(|own| own == stem))
+    });
+    for name in fastrand::choose_multiple(names, EFFORT * own.len()) {
+        if let Ok(file) = directory.open_file(&name, OFlags::RDWR)
+            && directory::is_ours(&file)
+        {
+            remove_if_idle(directory, &name, file);
+        }
+    }
+}
+
+fn remove_if_idle(directory: &Directory, name: &str, file: File) {
+    let is_current = |file: &File| files::names(&directory.path_of(name), file);
+    match SoleUse::claim(&file) {
+        Ok(sole_use) if is_current(&file) => remove_unless_contested(directory, name, &sole_use),
+        // With no leases on this file system, holding the lock is the proof that nobody else does.
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
+            let board = Board(file);
+            if board.0.try_lock().is_ok()
+                && board.try_own_whole().unwrap_or(false)
+                && is_current(&board.0)
+            {
+                let _ = directory.remove(name);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// flock(1) does not check its path again, so a file that it has begun to open must stay.
+fn remove_unless_contested(directory: &Directory, name: &str, sole_use: &SoleUse) {
+    let rename = |from: &str, to: &str| {
+        renameat_with(&directory.handle, from, &directory.handle, to, RenameFlags::NOREPLACE)
+            .is_ok()
+    };
+    // With this suffix, a later sweep finds it should we die here.
+    let aside = format!("swept~{:016x}{LOCK_SUFFIX}", fastrand::u64(..));
+    if rename(name, &aside) && !(sole_use.is_contested() && rename(&aside, name)) {
+        let _ = directory.remove(&aside);
+    }
+}

@@ -1,0 +1,280 @@
+//! Locks in PostgreSQL: advisory locks, with a lease that the server enforces and no table.
+
+mod client;
+mod connection;
+mod ids;
+mod label;
+mod parameters;
+mod records;
+mod session;
+mod sql;
+mod survey;
+mod taking;
+mod target;
+
+pub use ids::normalise_raw;
+pub use target::Target;
+
+use super::{
+    Claim, Concern, Error, Holder, Line, LockState, Micros, News, RecordId, Release, Renewal,
+    Result, Store, Take,
+};
+use crate::lock::Key;
+use async_trait::async_trait;
+use client::Client;
+use ids::LockId;
+use session::{Answer, only};
+use std::rc::Rc;
+use std::time::Duration;
+use survey::Snapshot;
+
+/// The lease of a waiter: how long a silent one keeps its place.
+const PRESENCE: Duration = Duration::from_millis(1300);
+
+/// Where a holder stands.
+#[derive(PartialEq)]
+enum Standing {
+    Unheld,
+    /// The label does not yet say since when.
+    Fresh,
+    Held,
+    /// The holder has been told that its session is gone.
+    Dropped,
+    Lost,
+}
+
+pub struct PostgresStore {
+    client: Client,
+    standing: Standing,
+    /// `sql::TRACE` as of the last renewal.
+    trace: Option<String>,
+    polling: taking::Polling,
+    /// Set during a call that must not be dropped midway, and so found set after one that was.
+    unsure: bool,
+    table_exists: bool,
+}
+
+impl PostgresStore {
+    pub fn new(target: Rc<Target>, claim: Claim) -> Self {
+        let client = Client::new(target, claim);
+        Self {
+            client,
+            standing: Standing::Unheld,
+            trace: None,
+            polling: Default::default(),
+            unsure: false,
+            table_exists: false,
+        }
+    }
+
+    fn start_over_if_unsure(&mut self) {
+        if std::mem::replace(&mut self.unsure, true) {
+            self.client.abandon();
+        }
+    }
+
+    async fn heartbeat(&mut self) -> Result<Renewal> {
+        let stop = LockId::stop_request(&self.client.claim.owner);
+        let beat = format!("SELECT pg_try_advisory_xact_lock({stop}) AS answer, {}", sql::TRACE);
+        let answer = only(self.client.exchange(self.client.claim.ttl, &beat).await?)?;
+        (self.standing, self.trace) = (Standing::Held, answer.text(1).map(str::to_owned));
+        Ok(if answer.is_true(0) { Renewal::Held } else { Renewal::StopRequested })
+    }
+
+    async fn retake(&mut self) -> Result<Renewal> {
+        self.start_over_if_unsure();
+        self.client.connect().await?;
+        let taken =
+            sql::count_leading(taking::locks(&self.client).map(sql::Lock::try_take), "NULL");
+        // Two statements, so that the trace is read after the locks are ours.
+        let retake = format!(
+            "SELECT {taken} AS answer; SELECT {} AS answer, {}",
+            sql::server_is_young(),
+            sql::TRACE
+        );
+        let answers = self.client.exchange(self.client.claim.ttl, &retake).await?;
+        self.unsure = false;
+        let [_, server] = &answers[..] else {
+            return Err(Error::refused("the server gave no answer"));
+        };
+        if answers[0].text(0).is_some() {
+            self.standing = Standing::Lost;
+            self.client.finish().await?;
+            return Ok(lost());
+        }
+        (self.standing, self.client.progress.held) = (Standing::Held, self.client.claim.keys.len());
+        // Other software leaves no trace, and a raw key is there to be shared with it.
+        let only_names = self.client.claim.keys.iter().all(|key| matches!(key, Key::Name(_)));
+        let untouched = server.is_true(0) || only_names && server.text(1) == self.trace.as_deref();
+        Ok(if untouched { Renewal::Held } else { Renewal::Retaken })
+    }
+
+    fn role(&self) -> &str {
+        self.client.target.config.get_user().unwrap_or_default()
+    }
+
+    async fn on_records(&mut self, sql: &str) -> Result<Vec<Answer>> {
+        self.client.ask(sql).await.map_err(|error| records::explain(error, self.role()))
+    }
+}
+
+fn lost() -> Renewal {
+    Renewal::Lost("PostgreSQL closed the connection, and another session took the lock".into())
+}
+
+#[async_trait(?Send)]
+impl Store for PostgresStore {
+    async fn take(&mut self, line: Line) -> Result<Take> {
+        self.start_over_if_unsure();
+        let take = taking::take(&mut self.client, line, &mut self.polling).await?;
+        (self.standing, self.trace, self.unsure) = (Standing::Unheld, None, false);
+        if let Take::Taken { fence } = take {
+            (self.standing, self.client.since) = (Standing::Fresh, Some(fence));
+        }
+        Ok(take)
+    }
+
+    async fn wait(&mut self, limit: Duration) -> Result<()> {
+        taking::wait(&mut self.client, limit, &self.polling)
+            .await
+            .inspect_err(|_| self.client.abandon())
+    }
+
+    async fn renew(&mut self) -> Result<Renewal> {
+        match self.standing {
+            Standing::Fresh | Standing::Held => self.heartbeat().await,
+            Standing::Dropped => self.retake().await,
+            Standing::Unheld | Standing::Lost => Ok(lost()),
+        }
+    }
+
+    async fn watch(&mut self) -> News {
+        match self.standing {
+            Standing::Fresh if self.client.is_connected() => News::Doubt,
+            Standing::Fresh | Standing::Held => {
+                self.client.disconnected().await;
+                self.standing = Standing::Dropped;
+                News::Dropped
+            }
+            _ => std::future::pending().await,
+        }
+    }
+
+    async fn release(&mut self) -> Result<Release> {
+        (self.standing, self.unsure) = (Standing::Unheld, false);
+        // If this fails the connection is gone, and the locks with it.
+        let _ = self.client.finish().await;
+        Ok(Release::Released)
+    }
+
+    async fn close(&mut self) {
+        self.client.close().await;
+    }
+
+    /// The heartbeat also brings requests to stop, and TCP needs room to resend it after an outage.
+    fn longest_silence(&self) -> Duration {
+        (self.client.claim.ttl / 8).min(Duration::from_secs(2))
+    }
+
+    async fn survey(&mut self, key: Option<&Key>) -> Result<Vec<LockState>> {
+        let mut snapshot = Snapshot::new(&self.client.ask(&survey::query(key)).await?);
+        if snapshot.is_blurred {
+            snapshot = Snapshot::new(&self.client.ask(&survey::query(key)).await?);
+        }
+        Ok(key.map_or_else(
+            || snapshot.states(),
+            |key| vec![snapshot.state(key.clone(), LockId::of(key))],
+        ))
+    }
+
+    async fn ask_to_stop(&mut self, _: &Key, holder: &Holder) -> Result<()> {
+        let Some(request) = holder.owner().map(LockId::stop_request) else { return Ok(()) };
+        self.client.ask(&format!("SELECT pg_try_advisory_lock_shared({request})")).await.map(drop)
+    }
+
+    async fn evict(&mut self, lock: &LockState) -> Result<()> {
+        const LINGER: Duration = Duration::from_millis(250);
+        let id = LockId::of(&lock.key);
+        // The holder will try to get its lock back. It must find a trace, and then the lock taken.
+        self.client.ask("SELECT txid_current()").await?;
+        let holders = sql::locks(&format!("{} AND granted", id.condition()));
+        let linger = format!(
+            "PERFORM pg_advisory_xact_lock({id}); PERFORM pg_sleep({})",
+            LINGER.as_secs_f64()
+        );
+        let evict = format!(
+            "SELECT pg_terminate_backend(pid) FROM {holders}; {}",
+            sql::blocking(&linger, LINGER)
+        );
+        let explain = |error: Error| {
+            Error::new(
+                error.kind,
+                format!("{error}; --force needs the holder's role or pg_signal_backend"),
+            )
+        };
+        self.client.ask(&evict).await.map(drop).map_err(explain)
+    }
+
+    async fn prepare_records(&mut self) -> Result<()> {
+        self.on_records(&records::prepare()).await?;
+        self.table_exists = true;
+        Ok(())
+    }
+
+    async fn read(&mut self, id: &RecordId) -> Result<(Option<String>, Micros)> {
+        self.table_exists =
+            self.table_exists || only(self.on_records(records::EXISTS).await?)?.is_true(0);
+        let answer = only(self.on_records(&records::read(id, self.table_exists)).await?)?;
+        Ok((records::value(&answer), answer.time(1)))
+    }
+
+    async fn swap(&mut self, id: &RecordId, old: Option<&str>, new: &str) -> Result<bool> {
+        Ok(!self.on_records(&records::swap(id, old, new)).await?.is_empty())
+    }
+
+    async fn concerns(&mut self) -> Result<Vec<Concern>> {
+        let answer = only(self.client.ask(include_str!("concerns.sql")).await?)?;
+        let pooled =
+            self.client.target.hosts.iter().all(|host| Some(host.port) != answer.number(0));
+        let concerns = [
+            (
+                pooled,
+                Concern::new(
+                    "A pooler or proxy seems to be in between. Each holder, and up to 8 waiters for each lock, keeps one of its server connections.",
+                    "Size the pool for them. With a pooler other than PgBouncer, pass --pg-scope xact.",
+                ),
+            ),
+            (
+                !answer.is_true(1),
+                Concern::new(
+                    "This role cannot keep --once and --rate records.",
+                    format!(
+                        "Have an administrator run: {}",
+                        records::set_up_by_administrator(self.role())
+                    ),
+                ),
+            ),
+            (
+                !answer.is_true(2),
+                Concern::new(
+                    "`stop --force` can end only the holders that use this role.",
+                    format!(
+                        "GRANT pg_signal_backend TO {};",
+                        postgres_protocol::escape::escape_identifier(self.role())
+                    ),
+                ),
+            ),
+            (
+                !answer.is_true(3),
+                Concern::new(
+                    "A crash can forget the latest --once and --rate records.",
+                    "Turn on fsync and synchronous_commit.",
+                ),
+            ),
+        ];
+        Ok(concerns
+            .into_iter()
+            .filter_map(|(applies, concern)| applies.then_some(concern))
+            .collect())
+    }
+}

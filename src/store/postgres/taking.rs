@@ -1,0 +1,114 @@
+//! Taking keys, and waiting in line for them.
+
+use super::PRESENCE;
+use super::client::{Client, Place};
+use super::ids::LockId;
+use super::session::only;
+use super::sql::{self, Lock, NOW};
+use crate::store::{Error, Line, Result, Take};
+use crate::sys::clock::Moment;
+use std::time::Duration;
+
+/// A blocked statement holds a snapshot, which an index build in the holder's job would wait for.
+const SLICE: Duration = Duration::from_millis(500);
+const FIRST_POLL: Duration = Duration::from_millis(100);
+const SLOWEST_POLL: Duration = Duration::from_secs(1);
+
+/// How a waiter asks again for a place in a line that is full.
+#[derive(Default)]
+pub struct Polling {
+    pause: Duration,
+    last_ticket: Option<i32>,
+}
+
+pub fn locks(client: &Client) -> impl Iterator<Item = Lock> {
+    client.claim.keys.iter().map(|key| Lock { id: LockId::of(key), mode: client.claim.owner.mode })
+}
+
+pub async fn take(client: &mut Client, line: Line, polling: &mut Polling) -> Result<Take> {
+    client.connect().await?;
+    let (held, place) = (client.progress.held, client.progress.place);
+    let wanted: Vec<_> = locks(client).skip(held).collect();
+    let admit = |(index, lock): (usize, &Lock)| match place.filter(|_| index == 0) {
+        Some(Place { ticket, .. }) => format!(
+            "CASE WHEN NOT {} THEN false WHEN {} THEN {} ELSE false END",
+            lock.is_first(ticket),
+            lock.try_take(),
+            lock.leave_line(ticket)
+        ),
+        None => {
+            format!("CASE WHEN {} THEN {} ELSE false END", lock.line_is_empty(), lock.try_take())
+        }
+    };
+    let conditions = [format!("NOT ({})", sql::server_is_young())]
+        .into_iter()
+        .chain(wanted.iter().enumerate().map(admit));
+    // A transaction ID is the trace by which a holder that was cut off can tell that we came between.
+    let passed = sql::count_leading(conditions, "-txid_current()");
+    let attempt = format!("SELECT {passed} AS answer, {NOW}");
+    let still_waiting =
+        place.map_or(String::new(), |_| wanted[0].shorten_lease_if_in_line(PRESENCE));
+    let answer = only(client.exchange_then(client.claim.ttl, &attempt, &still_waiting).await?)?;
+    let taken = match answer.number::<usize>(0) {
+        Some(0) => return client.finish().await.map(|()| Take::Restarting),
+        Some(passed) => passed - 1,
+        None => wanted.len(),
+    };
+    client.progress.held += taken;
+    client.progress.place = place.filter(|_| taken == 0);
+    let Some(&lock) = wanted.get(taken) else { return Ok(Take::Taken { fence: answer.time(1) }) };
+    let place =
+        if line == Line::StayOut { None } else { queue(client, lock, line, polling).await? };
+    Ok(Take::Busy { key: held + taken, place })
+}
+
+async fn queue(
+    client: &mut Client,
+    lock: Lock,
+    line: Line,
+    polling: &mut Polling,
+) -> Result<Option<usize>> {
+    let before = client.progress.place;
+    let look = before
+        .map_or_else(|| lock.join(line == Line::CutIn), |place| lock.look_ahead(place.ticket));
+    // If someone has cut in ahead, the lock that our wait may have won is theirs.
+    let give_back =
+        before.filter(|place| place.ahead.is_none()).map_or(String::new(), |_| lock.give_back());
+    let answer = only(client.exchange(PRESENCE, &format!("{give_back}; {look}")).await?)?;
+    let (ahead, ticket) = (answer.number(0), before.map(|place| place.ticket).or(answer.number(2)));
+    client.progress.place = ticket.map(|ticket| Place { ticket, ahead });
+    let line_has_moved = std::mem::replace(&mut polling.last_ticket, ahead) != ahead;
+    polling.pause = if line_has_moved {
+        FIRST_POLL
+    } else {
+        (polling.pause * 2).clamp(FIRST_POLL, SLOWEST_POLL)
+    };
+    Ok(ticket.and(answer.number::<usize>(1)).map(|ahead| ahead + 1))
+}
+
+pub async fn wait(client: &mut Client, limit: Duration, polling: &Polling) -> Result<()> {
+    let Some(lock) = locks(client).nth(client.progress.held) else { return Ok(()) };
+    let until = Moment::now() + limit;
+    while let Some(Place { ticket, ahead }) = client.progress.place {
+        let slice = until.remaining().min(SLICE);
+        let blocked = match ahead {
+            Some(ahead) => {
+                format!("{}; {}", lock.wait_for_ticket(ahead, slice), lock.look_ahead(ticket))
+            }
+            None => format!("{}; {}", lock.wait_for_lock(slice), sql::WAIT_SUCCEEDED),
+        };
+        let answered =
+            tokio::time::timeout(slice + PRESENCE, client.exchange(PRESENCE, &blocked)).await;
+        let answer = only(answered.map_err(|_| Error::broken("the server fell silent"))??)?;
+        client.progress.place = Some(Place { ticket, ahead: answer.number(0) });
+        if answer.is_true(0) || until.remaining().is_zero() {
+            return Ok(());
+        }
+    }
+    let pause = polling.pause.mul_f64(0.5 + fastrand::f64()).min(limit);
+    if client.progress.held == 0 {
+        client.close().await;
+    }
+    tokio::time::sleep(if client.is_connected() { pause.min(SLICE) } else { pause }).await;
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! One connection to one Redis server.
+
+use super::target::Login;
+use crate::store::net::Endpoint;
+use crate::store::tls::{self, Tls};
+use crate::store::{Error, ErrorKind, Result};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, Value};
+use rustls::pki_types::ServerName;
+use std::sync::Arc;
+use tokio::task::JoinHandle;
+
+pub struct Connection {
+    client: MultiplexedConnection,
+    driver: JoinHandle<()>,
+}
+
+impl Connection {
+    pub async fn open(endpoint: &Endpoint, tls: Option<&Tls>, login: &Login) -> Result<Self> {
+        let config = tls.map(Tls::client_config).transpose()?;
+        let mut stream = endpoint.dial().await?;
+        if let (Some(config), Endpoint::Tcp(host, _)) = (config, endpoint) {
+            let name = ServerName::try_from(host.clone()).map_err(Error::refused)?;
+            let secured =
+                tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, stream).await;
+            stream = Box::new(secured.map_err(|error| tls::handshake_error(&error))?);
+        }
+        let quiet = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let patient = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (client, driver) = MultiplexedConnection::new_with_config(&quiet, stream, patient)
+            .await
+            .map_err(Error::down)?;
+        let mut connection = Self { client, driver: tokio::spawn(driver) };
+        connection.log_in(login).await?;
+        Ok(connection)
+    }
+
+    /// The crate's own login would drop the server's reason for refusing. This also waits for the
+    /// answer: after a failed AUTH or SELECT, a later command would run as the wrong user or in
+    /// the wrong database.
+    async fn log_in(&mut self, Login { user, password, database }: &Login) -> Result<()> {
+        let auth =
+            password.as_ref().map(|password| redis::cmd("AUTH").arg(user).arg(password).clone());
+        let select = (*database != 0).then(|| redis::cmd("SELECT").arg(database).clone());
+        let commands: Vec<_> = auth.into_iter().chain(select).collect();
+        if !commands.is_empty() {
+            for reply in self.send(commands).await? {
+                // Redis quotes the arguments of a command that it does not know.
+                checked(reply).map_err(|error| {
+                    match error.to_string().contains("unknown command") {
+                        true => Error::refused("the server does not know AUTH or SELECT"),
+                        false => error,
+                    }
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the commands together. The server's errors are among the replies.
+    pub async fn send(&mut self, commands: Vec<Cmd>) -> Result<Vec<Value>> {
+        let mut pipeline = redis::pipe();
+        commands.into_iter().for_each(|command| _ = pipeline.add_command(command));
+        self.client.send_packed_commands(&pipeline, 0, pipeline.len()).await.map_err(|error| {
+            let text = error.to_string();
+            match error.is_io_error() && !text.contains("alert") {
+                true => Error::broken(format!("the connection broke ({text})")),
+                false => Error::refused(format!(
+                    "{text}; check that the URL names a Redis server, and its TLS settings"
+                )),
+            }
+        })
+    }
+
+    /// Wakes the server, which otherwise notices a short timeout only at its next tick.
+    pub fn nudge(&self) -> impl Future<Output = ()> + use<> {
+        let mut client = self.client.clone();
+        async move { drop(client.send_packed_command(&redis::cmd("PING")).await) }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.driver.is_finished()
+    }
+
+    pub async fn closed(&mut self) {
+        if !self.is_closed() {
+            let _ = (&mut self.driver).await;
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}
+
+pub fn error_text(reply: &Value) -> Option<String> {
+    let Value::ServerError(error) = reply else { return None };
+    Some(format!("{} {}", error.code(), error.details().unwrap_or_default()))
+}
+
+pub const REPLICA: &str = "READONLY";
+
+/// An error inside a script arrives wrapped in other text, so the codes are looked for anywhere.
+const REFUSALS: &[(&str, ErrorKind, &str)] = &[
+    (
+        REPLICA,
+        ErrorKind::Refused,
+        "it is a read-only replica; name the primary, or use redis+sentinel://",
+    ),
+    (
+        "MASTERDOWN",
+        ErrorKind::Refused,
+        "it is a replica; name the primary, or use redis+sentinel://",
+    ),
+    ("WRONGPASS", ErrorKind::Refused, "wrong user name or password; check the URL"),
+    ("NOAUTH", ErrorKind::Refused, NO_PASSWORD),
+    ("unauthenticated", ErrorKind::Refused, NO_PASSWORD),
+    ("NOPERM", ErrorKind::Refused, DENIED),
+    ("user executing the script", ErrorKind::Refused, DENIED),
+    ("ACL failure", ErrorKind::Refused, DENIED),
+    ("OOM", ErrorKind::Down, "its memory is full; free some or raise maxmemory"),
+    ("max number of clients", ErrorKind::Down, "it is full; raise maxclients"),
+    ("LOADING", ErrorKind::Down, "it is starting"),
+    ("BUSY", ErrorKind::Down, "it is running a long script"),
+    ("CLUSTERDOWN", ErrorKind::Down, "the cluster is down"),
+    ("MISCONF", ErrorKind::Down, "it cannot write to its disk"),
+    ("NOREPLICAS", ErrorKind::Down, "it has too few replicas"),
+    ("UNBLOCKED", ErrorKind::Broken, "it ended our wait"),
+];
+const NO_PASSWORD: &str = "it wants a password; add one to the URL";
+const DENIED: &str = "the user is denied a command or key; allow ~lockrun:* +@all -@dangerous";
+
+pub fn checked(reply: Value) -> Result<Value> {
+    let Some(text) = error_text(&reply) else { return Ok(reply) };
+    let text = text.split(" script: ").next().unwrap_or_default();
+    Err(match REFUSALS.iter().find(|(code, ..)| text.contains(code)) {
+        Some((_, kind, cause)) => Error::new(*kind, format!("{cause} (Redis says: {text})")),
+        None => Error::refused(format!("Redis says: {text}")),
+    })
+}
+
+pub fn parse<T: redis::FromRedisValue>(reply: Value) -> Result<T> {
+    T::from_redis_value(checked(reply)?)
+        .map_err(|error| Error::refused(format!("unexpected reply: {error}")))
+}

@@ -1,0 +1,2 @@
+redis.call('DEL', lock)
+wake(first_waiter())

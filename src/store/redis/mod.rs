@@ -1,0 +1,306 @@
+//! Locks in Redis or Valkey: a key set if absent, with an expiry and its holder's token.
+
+mod client;
+mod connection;
+mod keys;
+mod mailbox;
+mod nodes;
+mod scripts;
+mod survey;
+mod target;
+mod waiter;
+
+pub use target::Target;
+
+use super::{
+    Claim, Concern, Error, Holder, Line, LockState, Micros, News, RECLAIM_WINDOW, RecordId,
+    Release, Renewal, Result, Store, Take,
+};
+use crate::lock::Key;
+use async_trait::async_trait;
+use client::Client;
+use connection::parse;
+use futures_util::future::LocalBoxFuture;
+use keys::Keys;
+use nodes::{Call, Nodes};
+use redis::{FromRedisValue, cmd};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+use waiter::Waiter;
+
+/// How long a job's start waits for a replica that does not answer.
+const SILENT_REPLICA: Duration = Duration::from_millis(500);
+/// The same, when we cannot tell whether there is a replica at all.
+const UNKNOWN_REPLICA: Duration = Duration::from_millis(10);
+
+pub struct RedisStore {
+    claim: Claim,
+    client: Client,
+    /// The wait for mail, which goes on across renewals.
+    mail: Option<LocalBoxFuture<'static, News>>,
+    waiter: Option<Waiter>,
+    since: Option<Micros>,
+    /// Whether the user may not run INFO.
+    ageless: bool,
+    release_begun: bool,
+}
+
+impl RedisStore {
+    pub fn new(target: Rc<Target>, claim: Claim) -> Self {
+        let client = Client::new(Nodes::new(target), claim.ttl);
+        Self {
+            claim,
+            client,
+            mail: None,
+            waiter: None,
+            since: None,
+            ageless: false,
+            release_begun: false,
+        }
+    }
+
+    /// Runs a script on each key from `first` on, all in one round trip.
+    async fn on_keys<T: FromRedisValue>(
+        &mut self,
+        script: &str,
+        first: usize,
+        add: impl Fn(usize, &mut redis::Cmd),
+    ) -> Result<Vec<T>> {
+        let mut calls = Vec::new();
+        let mut ages = HashMap::new();
+        for index in first..self.claim.keys.len() {
+            let mut call = scripts::call(script, &self.claim.keys[index], &self.claim);
+            let node = self.client.nodes.node_of(&call.key);
+            if self.ageless && !ages.contains_key(&node) {
+                ages.insert(node.clone(), self.age_without_info(&call.key).await?);
+            }
+            add(
+                index,
+                call.command.arg(RECLAIM_WINDOW.as_secs()).arg(ages.get(&node).unwrap_or(&"")),
+            );
+            calls.push(call);
+        }
+        self.client.run(&calls).await?.into_iter().map(parse).collect()
+    }
+
+    /// A restart empties the script cache. The first client to find it so opens the window.
+    async fn age_without_info(&mut self, key: &str) -> Result<&'static str> {
+        const CANARY: &str = "return 'lockrun'";
+        let window = format!("lockrun:restart:{}", self.client.nodes.node_of(key));
+        let digest = redis::Script::new(CANARY).get_hash().to_owned();
+        if self.client.call::<[bool; 1]>(key, cmd("SCRIPT").arg("EXISTS").arg(digest)).await?
+            == [false]
+        {
+            self.client
+                .call::<()>(
+                    &window,
+                    cmd("SET").arg(&window).arg(1).arg("EX").arg(RECLAIM_WINDOW.as_secs()),
+                )
+                .await?;
+            self.client.call::<()>(key, cmd("SCRIPT").arg("LOAD").arg(CANARY)).await?;
+        }
+        Ok(if self.client.call(&window, cmd("EXISTS").arg(&window)).await? {
+            "young"
+        } else {
+            "old"
+        })
+    }
+
+    /// `replicas` has a count for each key, or -1 where the server would not say.
+    async fn replicate(&mut self, replicas: &[i64]) -> Result<()> {
+        let nodes = &mut self.client.nodes;
+        let by_node: HashMap<_, _> = self
+            .claim
+            .keys
+            .iter()
+            .map(|key| nodes.node_of(&Keys::of(key).lock))
+            .zip(replicas.iter().copied())
+            .collect();
+        for (node, &count) in by_node.iter().filter(|(_, count)| **count != 0) {
+            let known = count > 0 || {
+                // On a connection that has written nothing, WAIT counts the replicas.
+                let counted = nodes.fresh().ask(node, cmd("WAIT").arg(0).arg(1)).await?;
+                parse::<u32>(counted).is_ok_and(|count| count > 0)
+            };
+            let limit =
+                if known { SILENT_REPLICA.min(self.claim.ttl / 4) } else { UNKNOWN_REPLICA };
+            nodes.await_replica(node, limit).await?;
+        }
+        Ok(())
+    }
+
+    fn card(&self) -> String {
+        serde_json::json!(self.claim.owner).to_string()
+    }
+}
+
+#[async_trait(?Send)]
+impl Store for RedisStore {
+    async fn take(&mut self, line: Line) -> Result<Take> {
+        (self.since, self.release_begun) = (None, false);
+        let manner = match line {
+            Line::StayOut => "stay-out",
+            Line::Join => "join",
+            Line::CutIn => "cut-in",
+        };
+        let (card, locks): (_, Vec<_>) =
+            (self.card(), self.claim.keys.iter().map(|key| Keys::of(key).lock).collect());
+        let (mut fence, mut replicas) = (Micros(0), Vec::new());
+        while replicas.len() < locks.len() {
+            let first = replicas.len();
+            let ticket = self.waiter.as_ref().map(|waiter| (waiter.key, waiter.ticket.to_string()));
+            let arguments = |index: usize, command: &mut redis::Cmd| {
+                let ticket = ticket
+                    .as_ref()
+                    .filter(|(key, _)| *key == index)
+                    .map_or("", |(_, ticket)| ticket);
+                // Each key is tried only if the one before it is ours.
+                let previous = if index > first { &locks[index - 1] } else { "" };
+                command
+                    .arg(&card)
+                    .arg(manner)
+                    .arg(ticket)
+                    .arg(waiter::PRESENCE.as_millis() as u64)
+                    .arg(previous);
+            };
+            for (verdict, time, count, unannounced) in
+                self.on_keys::<(String, u64, i64, bool)>(scripts::TAKE, first, arguments).await?
+            {
+                let key = replicas.len();
+                match verdict.as_str() {
+                    "taken" => fence = fence.max(Micros(time)),
+                    "young" => return Ok(Take::Restarting),
+                    "busy" => {
+                        self.waiter = Some(Waiter { key, ticket: time, unannounced });
+                        return Ok(Take::Busy {
+                            key,
+                            place: (count > 0).then_some(count as usize),
+                        });
+                    }
+                    other => {
+                        self.ageless |= other == "ageless";
+                        break;
+                    }
+                }
+                replicas.push(count);
+            }
+        }
+        self.replicate(&replicas).await?;
+        self.client.nodes.follow_primary();
+        (self.since, self.waiter) = (Some(fence), None);
+        Ok(Take::Taken { fence })
+    }
+
+    async fn wait(&mut self, limit: Duration) -> Result<()> {
+        let Some(waiter) = &self.waiter else { return Ok(()) };
+        waiter.wait(&mut self.client.nodes, &self.claim, limit).await
+    }
+
+    async fn renew(&mut self) -> Result<Renewal> {
+        let card = format!("{} {}", self.since.unwrap_or_default().0, self.card());
+        let verdicts: Vec<String> =
+            self.on_keys(scripts::RENEW, 0, |_, command| _ = command.arg(&card)).await?;
+        let Some((verdict, key)) =
+            verdicts.iter().zip(&self.claim.keys).find(|(verdict, _)| *verdict != "held")
+        else {
+            return Ok(Renewal::Held);
+        };
+        let lock = Keys::of(key).lock;
+        match verdict.as_str() {
+            "taken" => Ok(Renewal::Lost(format!("the key {lock} belongs to another holder now"))),
+            "gone" => {
+                Ok(Renewal::Lost(format!("the key {lock} was deleted or evicted, or had expired")))
+            }
+            _ => {
+                self.ageless = true;
+                Err(Error::broken("the server no longer tells its age"))
+            }
+        }
+    }
+
+    async fn watch(&mut self) -> News {
+        let nodes = &mut self.client.nodes;
+        let mail = self.mail.get_or_insert_with(|| {
+            Box::pin(mailbox::next(nodes.fresh(), self.claim.owner.token.clone()))
+        });
+        let news = tokio::select! {
+            news = mail => news,
+            () = nodes.disconnected() => return News::Doubt,
+        };
+        self.mail = None;
+        news
+    }
+
+    async fn release(&mut self) -> Result<Release> {
+        let retried = std::mem::replace(&mut self.release_begun, true);
+        self.client.may_have_repeated.set(retried);
+        // Only a missing key calls for the server's age, so that is asked afterwards.
+        let ageless = std::mem::take(&mut self.ageless);
+        let released = self.on_keys::<bool>(scripts::RELEASE, 0, |_, _| {}).await;
+        self.ageless = ageless;
+        let missing =
+            released?.iter().position(|held| !held).map(|index| self.claim.keys[index].clone());
+        (self.waiter, self.mail) = (None, None);
+        // After a repeat, it may be our own first try that removed the key.
+        let Some(key) =
+            missing.filter(|_| self.since.take().is_some() && !self.client.may_have_repeated.get())
+        else {
+            return Ok(Release::Released);
+        };
+        let restarted = ageless && self.age_without_info(&Keys::of(&key).lock).await? == "young";
+        Ok(if restarted { Release::Released } else { Release::Lost(key) })
+    }
+
+    async fn survey(&mut self, key: Option<&Key>) -> Result<Vec<LockState>> {
+        match key {
+            Some(key) => Ok(vec![survey::one(&mut self.client, &self.claim, key).await?]),
+            None => survey::all(&mut self.client, &self.claim).await,
+        }
+    }
+
+    async fn ask_to_stop(&mut self, _: &Key, holder: &Holder) -> Result<()> {
+        mailbox::post(&mut self.client, holder, mailbox::STOP).await
+    }
+
+    async fn evict(&mut self, lock: &LockState) -> Result<()> {
+        // Not through `Client::run`: a repeat would evict the next holder.
+        let evicted =
+            self.client.nodes.run(&[scripts::call(scripts::EVICT, &lock.key, &self.claim)]).await?;
+        evicted.into_iter().try_for_each(parse::<()>)?;
+        for holder in &lock.holders {
+            mailbox::post(&mut self.client, holder, mailbox::LOOK).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, id: &RecordId) -> Result<(Option<String>, Micros)> {
+        let key = Keys::of(&id.key).beside(&id.kind);
+        let calls = [cmd("GET").arg(&key).clone(), cmd("TIME")]
+            .map(|command| Call { key: key.clone(), command });
+        let mut replies = self.client.run(&calls).await?;
+        let (seconds, micros): (u64, u64) = parse(replies.remove(1))?;
+        Ok((parse(replies.remove(0))?, Micros(micros) + Duration::from_secs(seconds)))
+    }
+
+    async fn swap(&mut self, id: &RecordId, old: Option<&str>, new: &str) -> Result<bool> {
+        let key = Keys::of(&id.key).beside(&id.kind);
+        let lifetime = id.lifetime.map(|lifetime| lifetime.as_millis() as u64 + 1000);
+        self.client
+            .call(
+                &key,
+                cmd("EVAL")
+                    .arg(scripts::SWAP)
+                    .arg(1)
+                    .arg(&key)
+                    .arg(old.unwrap_or(""))
+                    .arg(new)
+                    .arg(lifetime),
+            )
+            .await
+    }
+
+    async fn concerns(&mut self) -> Result<Vec<Concern>> {
+        survey::concerns(&mut self.client).await
+    }
+}

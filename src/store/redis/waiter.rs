@@ -1,0 +1,72 @@
+//! Waiting in line, at about four commands a second.
+
+use super::connection::parse;
+use super::keys::Keys;
+use super::nodes::{Call, Nodes};
+use crate::store::{Claim, Error, Result};
+use crate::sys::clock::Moment;
+use redis::{Cmd, Value, cmd};
+use std::time::Duration;
+
+/// How long a silent waiter keeps its place.
+pub const PRESENCE: Duration = Duration::from_millis(1500);
+const NAP: Duration = Duration::from_secs(1);
+/// The nap when no release will ring the bell.
+const SHORT_NAP: Duration = Duration::from_millis(100);
+/// The line's own expiry is put off by `take`, so a wait returns well before that.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const SILENCE: Duration = Duration::from_secs(3);
+
+pub struct Waiter {
+    /// Which of the claim's keys is busy.
+    pub key: usize,
+    pub ticket: u64,
+    pub unannounced: bool,
+}
+
+impl Waiter {
+    pub async fn wait(&self, nodes: &mut Nodes, claim: &Claim, limit: Duration) -> Result<()> {
+        let keys = Keys::of(&claim.keys[self.key]);
+        let [bell, presence] =
+            ["bell", "waiter"].map(|kind| keys.beside(&format!("{kind}:{}", claim.owner.token)));
+        let mut run = async |nap: Duration, commands: Vec<Cmd>| {
+            let calls: Vec<_> = commands
+                .into_iter()
+                .map(|command| Call { key: keys.lock.clone(), command })
+                .collect();
+            let replies = tokio::time::timeout(nap + SILENCE, nodes.run(&calls)).await;
+            replies.map_err(|_| Error::broken("the server fell silent"))?
+        };
+        // The earlier keys are renewed by `take` too.
+        let renewal = if self.key > 0 { claim.ttl / 4 } else { LONGEST_WAIT };
+        let mut until = Moment::now()
+            + limit.min(renewal).min(if self.unannounced { SHORT_NAP } else { LONGEST_WAIT });
+        let mut has_napped = false;
+        loop {
+            let check = vec![
+                cmd("PEXPIRE").arg(&presence).arg(PRESENCE.as_millis() as u64).clone(),
+                cmd("TYPE").arg(&keys.lock).clone(),
+                cmd("PTTL").arg(&keys.lock).clone(),
+            ];
+            let (present, kind, expiry): (bool, String, i64) =
+                parse(Value::Array(run(Duration::ZERO, check).await?))?;
+            match kind.as_str() {
+                "string" if present => {}
+                // Only the script can tell whether a shared lock has room.
+                "zset" if present => until = until.min(Moment::now() + NAP),
+                _ if has_napped => return Ok(()),
+                _ => until = until.min(Moment::now() + SHORT_NAP),
+            }
+            has_napped = true;
+            let expiry = u64::try_from(expiry).map_or(NAP, Duration::from_millis);
+            // A timeout of zero would mean none.
+            let nap = until.remaining().min(expiry).clamp(Duration::from_millis(2), NAP);
+            let rung = run(nap, vec![cmd("BLPOP").arg(&bell).arg(nap.as_secs_f64()).clone()])
+                .await?
+                .remove(0);
+            if parse::<Value>(rung)? != Value::Nil || until.remaining().is_zero() {
+                return Ok(());
+            }
+        }
+    }
+}

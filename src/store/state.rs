@@ -1,0 +1,132 @@
+//! What a store knows about a lock and its holders.
+
+use crate::duration;
+use crate::lock::{Key, Mode};
+use crate::sys::{process, user};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::ops::Add;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// Microseconds since 1970 by a store's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Micros(pub u64);
+
+impl Micros {
+    pub fn local_now() -> Self {
+        Self::default() + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Micros {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_micros() as u64))
+    }
+}
+
+/// RFC 3339, to the second, or to the precision asked for.
+impl fmt::Display for Micros {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let time = jiff::Timestamp::from_microsecond(self.0 as i64).unwrap_or_default();
+        write!(out, "{time:.*}", out.precision().unwrap_or(0))
+    }
+}
+
+/// Who holds a lock. It names the program, never its arguments.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Owner {
+    pub token: String,
+    pub host: String,
+    pub pid: i32,
+    pub uid: Option<u32>,
+    pub program: Option<String>,
+    pub mode: Mode,
+}
+
+impl Owner {
+    pub fn this_process(program: String, mode: Mode) -> Self {
+        let token = uuid::Uuid::new_v4().to_string();
+        let program = Some(program.chars().take(64).collect());
+        Self { token, host: user::host(), pid: process::id(), uid: Some(user::id()), program, mode }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Holder {
+    Lockrun {
+        owner: Owner,
+        since: Micros,
+        held_for: Duration,
+    },
+    /// Other software, with whatever the store can tell about it.
+    Foreign {
+        detail: String,
+        pid: Option<i32>,
+    },
+}
+
+impl Holder {
+    pub(super) fn lockrun(owner: Owner, since: Micros, now: Micros) -> Self {
+        Self::Lockrun { owner, since, held_for: now.since(since) }
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        match self {
+            Self::Lockrun { owner, .. } => Some(owner),
+            Self::Foreign { .. } => None,
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Lockrun { owner, held_for, .. } => {
+                let program = owner.program.as_deref().unwrap_or("lockrun");
+                write!(
+                    out,
+                    "{program} (pid {} on {}) for {}",
+                    owner.pid,
+                    owner.host,
+                    duration::rough(*held_for)
+                )
+            }
+            Self::Foreign { detail, .. } => write!(out, "another program ({detail})"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct LockState {
+    pub key: Key,
+    pub holders: Vec<Holder>,
+    pub waiters: usize,
+}
+
+impl LockState {
+    pub fn free(key: Key) -> Self {
+        Self { key, holders: Vec::new(), waiters: 0 }
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        !self.holders.is_empty() || self.waiters > 0
+    }
+}
+
+/// Why the lock cannot be had.
+impl fmt::Display for LockState {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.holders[..] {
+            [] if self.waiters > 0 => write!(out, "promised to an earlier waiter"),
+            [] => write!(out, "held until a moment ago"),
+            [holder] => write!(out, "held by {holder}"),
+            [first, others @ ..] => write!(out, "held by {first} and by {} more", others.len()),
+        }
+    }
+}

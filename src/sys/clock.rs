@@ -1,0 +1,74 @@
+//! The clock that deadlines use. It never jumps, and it counts time spent suspended.
+
+use super::check;
+use rustix::time::{ClockId, clock_gettime};
+use std::ops::{Add, Sub};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(Duration);
+
+impl Moment {
+    pub fn now() -> Self {
+        let now = clock_gettime(ClockId::Boottime);
+        Self(Duration::new(now.tv_sec as u64, now.tv_nsec as u32))
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Self::now() - self
+    }
+
+    pub fn remaining(self) -> Duration {
+        self - Self::now()
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0 + span)
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+/// A timer that rings with SIGCONT, so that it also wakes a process that has been stopped.
+pub struct Alarm(libc::timer_t);
+
+impl Alarm {
+    /// A SIGSTOP discards a pending SIGCONT, so the alarm rings until it is set again.
+    const REPEAT: Duration = Duration::from_millis(100);
+
+    pub fn new() -> io::Result<Self> {
+        let mut timer = ptr::null_mut();
+        // SAFETY: zero is valid for every field of `sigevent`, and both pointers are live.
+        check(unsafe {
+            let mut event: libc::sigevent = mem::zeroed();
+            event.sigev_notify = libc::SIGEV_SIGNAL;
+            event.sigev_signo = libc::SIGCONT;
+            libc::timer_create(libc::CLOCK_BOOTTIME, &mut event, &mut timer)
+        })?;
+        Ok(Self(timer))
+    }
+
+    pub fn set(&self, at: Option<Moment>) {
+        let timespec = |span: Duration| libc::timespec {
+            tv_sec: span.as_secs() as _,
+            tv_nsec: span.subsec_nanos() as _,
+        };
+        let setting = libc::itimerspec {
+            it_value: timespec(at.unwrap_or_default().0),
+            it_interval: timespec(Self::REPEAT),
+        };
+        // SAFETY: the timer is never deleted, and `setting` outlives the call.
+        unsafe { libc::timer_settime(self.0, libc::TIMER_ABSTIME, &setting, ptr::null_mut()) };
+    }
+}

@@ -1,0 +1,167 @@
+//! Making, reaping and ending lockrun's own processes.
+
+use super::check;
+use super::signals::{self, Signal};
+use crate::outcome::Exit;
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
+use std::io;
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
+
+pub type Pid = i32;
+
+pub fn id() -> Pid {
+    std::process::id() as Pid
+}
+
+pub fn parent() -> Pid {
+    std::os::unix::process::parent_id() as Pid
+}
+
+pub fn own_group() -> Pid {
+    nix::unistd::getpgrp().as_raw()
+}
+
+pub fn group_of(pid: Pid) -> Option<Pid> {
+    nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pid))).ok().map(|group| group.as_raw())
+}
+
+/// Whether no shell stands above the process group to resume it once it is suspended.
+pub fn is_session_leaders(group: Pid) -> bool {
+    nix::unistd::getsid(None).is_ok_and(|session| session.as_raw() == group)
+}
+
+pub fn has_terminal() -> bool {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open("/dev/tty", flags, Mode::empty()).is_ok()
+}
+
+pub fn exit(code: u8) -> ! {
+    // SAFETY: `_exit` takes no pointers. It does not wait for a hung name lookup, as `exit` may.
+    unsafe { libc::_exit(code.into()) }
+}
+
+pub enum Descriptors {
+    Copied,
+    /// One table for both processes, so that a lock or a connection outlives either of them.
+    Shared,
+}
+
+/// Runs `body` in a child, which gets `on_orphaned` if this process dies.
+///
+/// Once this process has other threads, `body` must not allocate or lock.
+pub fn fork(
+    descriptors: Descriptors,
+    on_orphaned: Signal,
+    body: impl FnOnce() -> Exit,
+) -> io::Result<Pid> {
+    let forking = id();
+    let flags = match descriptors {
+        Descriptors::Copied => libc::SIGCHLD,
+        Descriptors::Shared => libc::SIGCHLD | libc::CLONE_FILES,
+    };
+    // SAFETY: with no stack and no CLONE_VM this is `fork`. The child never returns from here,
+    // so it drops nothing that the parent owns.
+    match check(unsafe {
+        libc::syscall(libc::SYS_clone, flags as libc::c_long, 0usize, 0usize, 0usize, 0usize)
+    })? {
+        0 => {
+            follow_parent(forking, on_orphaned);
+            // Unwinding would close the descriptors that keep the lock.
+            match std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)) {
+                Ok(exit) => exit.leave(),
+                Err(_) => std::process::abort(),
+            }
+        }
+        child => Ok(child as Pid),
+    }
+}
+
+/// Asks for `signal` when the parent dies, even if it already has.
+pub(super) fn follow_parent(expected: Pid, signal: Signal) {
+    set_parent_death_signal(signal);
+    if parent() != expected {
+        let _ = signals::send(id(), signal);
+    }
+}
+
+pub fn outlive_parent() {
+    set_parent_death_signal(0);
+}
+
+fn set_parent_death_signal(signal: Signal) {
+    // SAFETY: this `prctl` takes no pointers.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong) };
+}
+
+/// Makes orphaned descendants children of this process, so that none can slip away.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}
+
+pub fn has_children() -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    rustix::process::waitid(WaitId::All, peek).is_ok()
+}
+
+#[derive(Clone, Copy)]
+pub enum Change {
+    Ended(Exit),
+    Stopped(Signal),
+    Continued,
+}
+
+/// The next change in any child, without waiting.
+pub fn reap() -> Option<(Pid, Change)> {
+    let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+    let (pid, status) = rustix::process::wait(options).ok()??;
+    let change =
+        exit_of(status).map(Change::Ended).or(status.stopping_signal().map(Change::Stopped));
+    Some((pid.as_raw_pid(), change.unwrap_or(Change::Continued)))
+}
+
+pub fn wait_for(child: Pid) -> Option<Exit> {
+    let (_, status) =
+        rustix::process::waitpid(rustix::process::Pid::from_raw(child), WaitOptions::empty())
+            .ok()??;
+    exit_of(status)
+}
+
+fn exit_of(status: rustix::process::WaitStatus) -> Option<Exit> {
+    let code = status.exit_status().map(|code| Exit::Code(code as u8));
+    code.or(status.terminating_signal().map(Exit::Signal))
+}
+
+/// A descriptor that becomes readable when the process has ended.
+pub fn watch(pid: Pid) -> io::Result<OwnedFd> {
+    let pid = rustix::process::Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok(rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?)
+}
+
+/// Fills a closed stdin, stdout or stderr until `exec`, so that no message lands in a lock file.
+pub fn reserve_standard_descriptors() {
+    while let Ok(lowest) =
+        rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
+    {
+        if lowest.as_raw_fd() > libc::STDERR_FILENO {
+            break;
+        }
+        let _ = lowest.into_raw_fd();
+    }
+}
+
+/// Points every inherited descriptor at /dev/null, so that nobody waits for this process to close
+/// a pipe.
+pub fn let_go_of_inherited_descriptors() -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        let Ok(fd) = entry?.file_name().to_string_lossy().parse() else { continue };
+        // SAFETY: lockrun opens everything with CLOEXEC, so no Rust value owns a descriptor without it.
+        unsafe {
+            if libc::fcntl(fd, libc::F_GETFD) == 0 {
+                libc::dup2(null.as_raw_fd(), fd);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Starting the command with everything as lockrun's caller left it.
+//!
+//! `std::process::Command` resets SIGPIPE, and copies the address space once it has a `pre_exec`
+//! step. This borrows the address space instead, as `posix_spawn` does.
+
+use super::check;
+use super::process::{self, Pid};
+use super::signals::{Inherited, SIGKILL};
+use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::{io, ptr};
+
+/// Room for `execvpe`, which builds the program's path on the stack.
+const STACK_WORDS: usize = 8 * 1024;
+
+struct Launch<'a> {
+    arguments: Vec<*const c_char>,
+    environment: Vec<*const c_char>,
+    group: Option<Pid>,
+    parent: Pid,
+    inherited: &'a Inherited,
+    failure: Option<io::Error>,
+}
+
+/// Starts `command` in `group`, or in a new process group. It is killed if this thread dies.
+pub fn spawn(
+    command: &[OsString],
+    variables: &[(&str, String)],
+    group: Option<Pid>,
+    inherited: &Inherited,
+) -> io::Result<Pid> {
+    let arguments = c_strings(command.iter().map(|word| word.as_bytes().to_vec()))?;
+    let added =
+        c_strings(variables.iter().map(|(name, value)| format!("{name}={value}").into_bytes()))?;
+    let replaced = |entry: &CStr| {
+        let name = entry.to_bytes().split(|&byte| byte == b'=').next();
+        variables.iter().any(|(added, _)| name == Some(added.as_bytes()))
+    };
+    let kept = environment().filter(|entry| !replaced(entry));
+    let mut launch = Launch {
+        arguments: pointers(arguments.iter().map(CString::as_c_str)),
+        environment: pointers(
+            kept.map(|entry| entry as &CStr).chain(added.iter().map(CString::as_c_str)),
+        ),
+        group,
+        parent: process::id(),
+        inherited,
+        failure: None,
+    };
+    // A script with no `#!` line makes `execvpe` copy the arguments to the stack as well.
+    let mut stack = Vec::<usize>::with_capacity(STACK_WORDS + arguments.len());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end.map_addr(|end| end & !15);
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK suspends this thread until the child has called `exec` or exited, so the
+    // child has `stack` and `launch` to itself. lockrun installs no signal handler that could run there.
+    let child =
+        check(unsafe { libc::clone(become_command, top.cast(), flags, (&raw mut launch).cast()) })?;
+    match launch.failure {
+        None => Ok(child),
+        Some(error) => {
+            process::wait_for(child);
+            Err(error)
+        }
+    }
+}
+
+extern "C" fn become_command(launch: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes a `Launch` and does not run meanwhile. Both lists end in null.
+    unsafe {
+        let launch = &mut *launch.cast::<Launch>();
+        process::follow_parent(launch.parent, SIGKILL);
+        if launch.group == Some(process::own_group())
+            || libc::setpgid(0, launch.group.unwrap_or(0)) == 0
+        {
+            launch.inherited.restore();
+            libc::execvpe(
+                launch.arguments[0],
+                launch.arguments.as_ptr(),
+                launch.environment.as_ptr(),
+            );
+        }
+        launch.failure = Some(io::Error::last_os_error());
+    }
+    process::exit(127)
+}
+
+fn environment() -> impl Iterator<Item = &'static CStr> {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // SAFETY: `environ` is a null-terminated list of C strings, and lockrun never changes it.
+    (0..).map_while(|index| unsafe {
+        (*environ.add(index)).as_ref().map(|entry| CStr::from_ptr(entry))
+    })
+}
+
+fn c_strings(texts: impl Iterator<Item = Vec<u8>>) -> io::Result<Vec<CString>> {
+    Ok(texts.map(CString::new).collect::<Result<_, _>>()?)
+}
+
+fn pointers<'a>(texts: impl Iterator<Item = &'a CStr>) -> Vec<*const c_char> {
+    texts.map(CStr::as_ptr).chain([ptr::null()]).collect()
+}
