@@ -1,0 +1,81 @@
+//! What is particular to local files.
+
+use crate::prelude::*;
+
+#[test]
+fn a_lock_counts_only_on_the_file_that_the_path_names_now() {
+    let w = World::new(Kind::Local);
+    let loops = ["x", "y", "z"].map(|name| {
+        w.start_script(&format!(
+            "for n in $(seq 30); do lockrun -k a -w 25 -- work {name}$n 1 || exit; done"
+        ))
+    });
+    let cleaner = w.start_script("until [ -e done ]; do flock -n locks/a.lock rm locks/a.lock 2>/dev/null; lockrun -k other$((n += 1)) -- true; done");
+    all_clean(loops);
+    w.write("done", "");
+    cleaner.finish().clean();
+    assert_eq!((w.spans().len(), w.most_at_once()), (90, 1));
+}
+
+#[test]
+fn files_that_lockrun_did_not_make_are_left_alone() {
+    let w = World::new(Kind::Local);
+    ["locks/Cargo.lock", "locks/chess.board", "script"]
+        .into_iter()
+        .for_each(|name| w.write(name, "echo kept"));
+    w.script("chmod +x script; lockrun -k a -- true; lockrun -k Cargo -- true; lockrun --raw-key script -- ./script").clean();
+    w.run("-k chess -- true").says(69, &["did not make it"]);
+    let _holder = w.hold("--raw-key ./locks/../script", "first");
+    w.run("stop --force --raw-key script").says(69, &["not lockrun's"]);
+    assert_eq!(
+        ["locks/Cargo.lock", "locks/chess.board", "script"].map(|name| w.read(name)),
+        ["echo kept"; 3]
+    );
+}
+
+#[test]
+fn planted_links_are_not_followed() {
+    let w = World::new(Kind::Local);
+    w.script("mkdir -m 1777 locks; echo precious >victim; chmod 1666 victim").clean();
+    for link in ["ln -s ../victim", "ln -s ../absent", "ln victim"] {
+        for name in ["a.lock", "a.board", "a.once.json", "records.guard"] {
+            w.script(&format!("rm -f locks/*; {link} locks/{name}; lockrun -k a --once x -- true"))
+                .says(69, &["link"]);
+        }
+        w.script(&format!(
+            "rm -f locks/*; {link} locks/a.once.json.new; lockrun -k a --once x -- true"
+        ))
+        .clean();
+        w.script(&format!("{link} locks/events; lockrun -k a --events locks/events -- true"))
+            .says(0, &["link"]);
+        w.run("--raw-key locks/events -- true").says(69, &["link"]);
+    }
+    w.script("ln -s .. locks/directory; lockrun --url file://$PWD/locks/directory -k a -- true")
+        .says(69, &["link"]);
+    assert!(w.read("victim") == "precious" && !w.path("absent").exists());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_users_share_the_default_directory_but_not_their_records() {
+    let w = World::new(Kind::Local);
+    w.script("cp $(command -v lockrun) $(command -v hold) .; chmod 755 lockrun hold; mkdir -m 1777 tmp; install -d -o 65534 home").clean();
+    let script = r#"
+        mount --bind tmp /var/tmp; umask 077; unset LOCKRUN_URL
+        user() { HOME=$PWD/home TMPDIR=/none setpriv --reuid 65534 --regid 65534 --clear-groups ./lockrun "$@"; echo "user $?"; }
+        started() { until [ -e "$1.pid" ]; do sleep 0.01; done; }
+        lockrun -k a --once x -- true; user -k a --once x -- echo own record
+        lockrun -k a -- ./hold root & started root
+        user -k a -- true; user stop -k a; touch root.finish; wait
+        user -k a -- ./hold user & started user
+        env -i ./lockrun -k a -- true; echo "root $?"; lockrun stop -k a; wait
+    "#;
+    let run = w.script(&format!("unshare -m sh -c {}", quote(script)));
+    assert_eq!(run.stdout, "own record\nuser 0\nuser 75\nuser 69\nroot 75\nuser 122\n", "{run:?}");
+    assert!(
+        ["home/.local", ".local"]
+            .iter()
+            .all(|home| w.path(&format!("{home}/state/lockrun/a.once.json")).exists())
+    );
+    w.script("chmod 755 tmp/lockrun; setpriv --reuid 65534 ./lockrun --url file://$PWD/tmp/lockrun -k new -- true").says(69, &["Permission denied"]);
+}

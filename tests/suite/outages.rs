@@ -1,0 +1,140 @@
+//! Networks and servers fail.
+
+use crate::faults::TERMINATE;
+use crate::prelude::*;
+
+fn keeps_working(w: &World, name: &str) {
+    let last = w.spans()[name].1;
+    eventually("the job carries on", || w.spans()[name].1 > last + 0.2);
+}
+
+on_both_servers! {
+    fn a_brief_outage_costs_the_job_nothing(w = World::alone) {
+        let (proxy, url) = w.proxy();
+        let holder = w.start_until(&format!("--url {url} -k a --ttl 3 -- work first"), "first.pid");
+        for link in [Link::Stalled, Link::Stalled, Link::Cut] {
+            w.run("-k a --wait 0.6 -- true").exits(121);
+            proxy.outage(link, Duration::from_millis(900));
+            keeps_working(&w, "first");
+        }
+        w.run("-k a --wait 3 -- true").exits(121);
+        w.finish_job("first");
+        holder.finish().clean();
+    }
+
+    fn after_a_long_silence_the_job_is_dead_before_the_lease_ends(w = World::new) {
+        let (proxy, url) = w.proxy();
+        let holder = w.start_until(&format!("--url {url} -k a --ttl 2 -c 'setsid sh -c \"trap : TERM; while :; do work deaf; done\" & wait'"), "deaf.pid");
+        let next = w.queue("-k a -- work next 5", 1);
+        proxy.set(Link::Stalled);
+        // The server never hears of the holder again, just as if its host had died.
+        next.finish().clean();
+        holder.finish().exits(122);
+        assert!(w.path("deaf.term").exists());
+        assert_eq!(w.most_at_once(), 1);
+    }
+
+    fn a_dead_hosts_lock_is_free_within_the_lease(w = World::new) {
+        let (proxy, url) = w.proxy();
+        let holder = w.hold(&format!("--url {url} -k a --ttl 2"), "first");
+        let processes = holder.own_processes();
+        proxy.set(Link::Stalled);
+        processes.into_iter().for_each(|pid| send(pid, SIGKILL));
+        w.run("-k a -- true").exits(75);
+        w.run("-k a --wait 2.3 -- true").clean();
+    }
+
+    fn a_lost_reply_to_an_acquire_is_not_busy(w = World::new) {
+        let (proxy, url) = w.proxy();
+        proxy.lose_reply_to(if w.kind == Kind::Redis { "EVAL" } else { "pg_try_advisory_lock" });
+        w.run(&format!("--url {url} -k a -k b -- touch ran")).clean();
+        assert!(proxy.has_lost_the_reply() && w.path("ran").exists());
+        w.run("-k a -k b -- true").clean();
+    }
+
+    fn a_lost_reply_to_a_renewal_or_a_release_is_no_loss(w = World::alone) {
+        let (proxy, url) = w.proxy();
+        let holder = w.start_until(&format!("--url {url} -k a --ttl 3 -- work first"), "first.pid");
+        w.run("-k a --wait 0.5 -- true").exits(121);
+        proxy.lose_reply_to(if w.kind == Kind::Redis { "return 'held'" } else { "txid_snapshot_xmax" });
+        eventually("a renewal's reply is lost", || proxy.has_lost_the_reply());
+        keeps_working(&w, "first");
+        w.run("-k a -- true").exits(75);
+        proxy.lose_reply_to(if w.kind == Kind::Redis { "held or is_young" } else { "pg_advisory_unlock_all" });
+        w.finish_job("first");
+        holder.finish().clean();
+        assert!(proxy.has_lost_the_reply());
+    }
+
+    fn after_a_quick_restart_holders_come_before_newcomers(w = World::alone) {
+        let holder = w.start_until("-k a -k b -c 'echo $LOCKRUN_FENCE >fence; work first'", "first.pid");
+        let sharer = w.hold("-k c --slots 1", "sharer");
+        let next = w.queue("-k a -c 'test $LOCKRUN_FENCE -gt $(cat fence) && work next 1'", 1);
+        w.restart_server();
+        eventually("a newcomer is turned away", || match w.run("-k b -- true").code {
+            69 => false,
+            code => (code == 75).then_some(true).expect("a newcomer got the lock"),
+        });
+        w.run("-k c --slots 1 -- true").exits(75);
+        keeps_working(&w, "first");
+        for (name, running) in [("first", holder), ("sharer", sharer), ("next", next)] {
+            w.finish_job(name);
+            running.finish().clean();
+        }
+        assert_eq!(w.most_at_once(), 1);
+    }
+
+    fn a_restart_while_cut_off_is_a_loss(w = World::alone) {
+        let (proxy, url) = w.proxy();
+        let holder = w.hold(&format!("--url {url} -k a"), "first");
+        proxy.set(Link::Cut);
+        w.restart_server();
+        w.run("-k a --wait 20 -- true").clean();
+        proxy.set(Link::Open);
+        holder.finish().says(122, &["lock lost"]);
+    }
+
+    fn silent_waiters_are_passed_over_together(w = World::new) {
+        let (proxy, url) = w.proxy();
+        let holder = w.hold("-k a", "first");
+        let _silent: Vec<_> = (1..=5).map(|place| w.queue(&format!("--url {url} -k a -- true"), place)).collect();
+        let patient = w.queue("-k a -- true", 6);
+        proxy.set(Link::Stalled);
+        w.finish_job("first");
+        holder.finish().clean();
+        // Behind them all in line, with the two seconds that they may cost and a margin for load.
+        w.run("-k a --wait 3 -- true").clean();
+        patient.finish().clean();
+    }
+}
+
+#[test]
+fn a_closed_postgresql_connection_freezes_the_job_until_the_lock_is_back() {
+    let w = World::alone(Kind::Postgres);
+    let (proxy, url) = w.proxy();
+    let holder = w.start_until(&format!("--url {url} -k a -- env STRAY=1 work first"), "first.pid");
+    w.run("-k a --wait 0.3 -- true").exits(121);
+    proxy.set(Link::Cut);
+    eventually("the grandchild is frozen", || state(w.pid("first")) == Some('T'));
+    proxy.set(Link::Open);
+    keeps_working(&w, "first");
+
+    let next = w.queue("-k a -- work next 20", 1);
+    w.ask(TERMINATE);
+    holder.finish().says(122, &["another session took the lock"]);
+    next.finish().clean();
+    assert!(!w.path("first.term").exists(), "the job was given grace without its lock");
+}
+
+#[test]
+fn a_job_does_not_resume_if_another_came_between() {
+    let w = World::alone(Kind::Postgres);
+    let (proxy, url) = w.proxy();
+    let holder = w.start_until(&format!("--url {url} -k a -- work first"), "first.pid");
+    w.run("-k a --wait 0.3 -- true").exits(121);
+    proxy.set(Link::Cut);
+    w.run("-k a --wait 20 -- true").clean();
+    proxy.set(Link::Open);
+    holder.finish().says(122, &["another job may have had the lock"]);
+    assert!(w.path("first.term").exists());
+}

@@ -1,0 +1,270 @@
+//! PostgreSQL as people really run it.
+
+use crate::prelude::*;
+use crate::support::certificates;
+use crate::support::postgres::Postgres;
+use crate::support::server::{Server, free_port};
+
+fn world(settings: &str, prepare: impl FnOnce(&Server)) -> World {
+    World::on(Store::Postgres(Postgres::start_after(settings, prepare).settled().into()))
+}
+
+fn tls_world(certificate: &str, access: &str) -> World {
+    world("ssl = on\nssl_ca_file = 'ca.crt'", |server| {
+        certificates::install(server, "data", certificate);
+        server.write("data/pg_hba.conf", format!("local all all trust\n{access}"));
+    })
+}
+
+fn connects(w: &World, host: &str, query: &str) -> bool {
+    let url = quote(&format!("postgres://postgres@{host}:{}/postgres?{query}", w.port()));
+    let ours = w.run(&format!("--url {url} -k a -- true"));
+    let theirs = w.script(&format!("psql -Xw {url} -c 'SELECT 1'"));
+    assert_eq!(ours.code == 0, theirs.code == 0, "psql disagrees on {url}: {ours:?} {theirs:?}");
+    ours.code == 0
+}
+
+#[test]
+fn passwords_sockets_and_variables_work_as_in_psql() {
+    let w = world("password_encryption = 'scram-sha-256'", |server| {
+        server.write("data/pg_hba.conf", "local all all trust\nhost all all all scram-sha-256")
+    });
+    w.postgres().ask("CREATE ROLE cron LOGIN PASSWORD 'p:ss@w\\d'");
+    let (port, sockets) = (w.port(), w.postgres().0.path("").display().to_string());
+    let _holder = w.hold(
+        &format!("--url 'postgres://cron:p%3Ass%40w%5Cd@localhost:{port}/postgres' -k a"),
+        "first",
+    );
+    w.write(
+        "pass",
+        format!("# note\r\nother:*:*:*:no\r\n127.0.0.1:{port}:*:cron:p\\:ss@w\\\\d\r\n"),
+    );
+    w.write(
+        ".pg_service.conf",
+        format!(
+            "[other]\nport=1\n[jobs]\nhost={sockets}\nport={port}\ndbname=postgres\nuser=cron\n"
+        ),
+    );
+    let tcp = format!("PGHOST=127.0.0.1 PGPORT={port} PGUSER=cron");
+    let run =
+        |setup: &str, url: &str| w.script(&format!("{setup} lockrun --url '{url}' -k a -- true"));
+    run(&format!("{tcp} PGPASSFILE=pass"), "postgresql:///postgres").says(69, &["chmod 600"]);
+    for (setup, url) in [
+        (format!("chmod 600 pass; {tcp} PGPASSFILE=pass"), "postgresql:///postgres".to_owned()),
+        (format!("{tcp} PGDATABASE=postgres PGPASSWORD='p:ss@w\\d'"), "postgres://".into()),
+        (
+            "mv pass .pgpass;".into(),
+            format!("postgres://cron@127.0.0.1:{},127.0.0.1:{port}/postgres", free_port()),
+        ),
+        (
+            String::new(),
+            format!("postgres:///postgres?host={sockets}&port={port}&user=cron&application_name=x"),
+        ),
+        (String::new(), format!("postgres://cron@{}:{port}/postgres", sockets.replace('/', "%2F"))),
+        ("PGSERVICE=jobs".into(), "postgres://".into()),
+    ] {
+        run(&setup, &url).says(75, &["held by hold"]);
+    }
+    let wrong = w.run(&format!(
+        "--url postgres://cron:guess@127.0.0.1:{port}/postgres -k a -w forever -- true"
+    ));
+    wrong.says(69, &["password authentication failed"]);
+}
+
+#[test]
+fn every_sslmode_means_what_it_does_in_psql() {
+    let [ca, stranger, lone] = ["ca.crt", "stranger.crt", "lone.crt"].map(certificates::path);
+    for (certificate, root) in [("server", &ca), ("plain", &ca), ("lone", &lone)] {
+        let w = tls_world(certificate, "hostssl all all all trust");
+        let verdicts = [
+            ("localhost", "sslmode=disable".to_owned(), false),
+            ("localhost", "sslmode=allow".into(), true),
+            ("localhost", String::new(), true),
+            ("127.0.0.1", "sslmode=require".into(), true),
+            ("localhost", format!("sslmode=require&sslrootcert={stranger}"), false),
+            ("localhost", "sslmode=verify-ca".into(), false),
+            ("127.0.0.1", format!("sslmode=verify-ca&sslrootcert={root}"), true),
+            ("localhost", format!("sslmode=verify-full&sslrootcert={root}"), true),
+            ("127.0.0.1", format!("sslmode=verify-full&sslrootcert={root}"), false),
+            ("localhost", format!("sslmode=verify-full&sslrootcert={stranger}"), false),
+        ];
+        for (host, query, expected) in verdicts {
+            assert_eq!(connects(&w, host, &query), expected, "{certificate}: {host}?{query}");
+        }
+    }
+    let w = tls_world("server", "hostnossl all all all trust");
+    assert!(
+        connects(&w, "localhost", "sslmode=prefer")
+            && !connects(&w, "localhost", "sslmode=require")
+    );
+    assert!(!connects(&World::new(Kind::Postgres), "localhost", "sslmode=require"));
+}
+
+#[test]
+fn client_certificates_work() {
+    let w = tls_world("server", "hostssl all all all cert");
+    let [cert, key] = ["client.crt", "client.key"].map(certificates::path);
+    assert!(
+        !connects(&w, "localhost", "")
+            && connects(&w, "localhost", &format!("sslcert={cert}&sslkey={key}"))
+    );
+    w.script(&format!("mkdir .postgresql; cp {cert} .postgresql/postgresql.crt; cp {key} .postgresql/postgresql.key")).clean();
+    assert!(connects(&w, "localhost", "sslmode=require"));
+}
+
+#[test]
+fn pgbouncer_keeps_exclusion_and_is_left_clean() {
+    let mut w = World::alone(Kind::Postgres);
+    let direct = w.url.clone();
+    for (mode, scope) in
+        [("session", "session"), ("transaction", "session"), ("transaction", "xact")]
+    {
+        let bouncer = w.postgres().pgbouncer(mode, 12);
+        w.url = direct.replace(&w.port().to_string(), &bouncer.port.to_string());
+        let (options, name) =
+            (format!("-k a --pg-scope {scope} --ttl 2"), format!("{mode}-{scope}"));
+        let holder = w.hold(&format!("{options} -k b --once {name}"), &name);
+        let crowd: Vec<_> = (0..16)
+            .map(|worker| w.start(&format!("{options} -w 25 -- work {name}{worker} 1")))
+            .collect();
+        eventually("the line is full", || w.status("a")["waiters"] == 8);
+        w.run(&format!("--url {direct} -k b -w 2.5 -- true")).exits(121);
+        assert_eq!(
+            w.ask("SELECT 'the job still gets a connection'"),
+            "the job still gets a connection"
+        );
+        w.finish_job(&name);
+        all_clean([holder].into_iter().chain(crowd));
+        assert_eq!(w.most_at_once(), 1);
+        assert_eq!(
+            w.postgres().ask("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"),
+            "0"
+        );
+        let changed = "SELECT count(*) FROM pg_settings WHERE source = 'session' AND name LIKE '%timeout'; SELECT pg_sleep(0.2)";
+        let probes: Vec<_> = (0..10)
+            .map(|_| {
+                w.start_script(&format!(
+                    "psql -XAtq $LOCKRUN_URL -c 'BEGIN' -c {} -c END",
+                    quote(changed)
+                ))
+            })
+            .collect();
+        assert!(probes.into_iter().all(|probe| probe.finish().clean() == "0"));
+        assert!(w.run("doctor").clean().contains("pooler"));
+    }
+}
+
+#[test]
+fn xact_scope_keeps_every_kind_of_lock_across_heartbeats() {
+    let w = World::new(Kind::Postgres);
+    let holder =
+        w.hold("--raw-key -7,42 -k a --slots 2 --pg-scope xact --ttl 1 --rate 9/1s", "first");
+    w.run("-k a -w 1.5 -- true").exits(121);
+    assert_eq!(w.ask("SELECT pg_try_advisory_lock(-7, 42)"), "f");
+    let _second = w.hold("-k a --slots 2", "second");
+    w.run("-k a --slots 2 -- true").exits(75);
+    w.finish_job("first");
+    holder.finish().clean();
+}
+
+#[test]
+fn the_roles_own_settings_end_no_healthy_wait_or_hold() {
+    let w = World::new(Kind::Postgres);
+    let url = w.url.replace("postgres@", "hasty@");
+    w.ask(
+        "CREATE ROLE hasty LOGIN; ALTER ROLE hasty SET default_transaction_isolation = serializable; \
+         ALTER ROLE hasty SET default_transaction_read_only = on; ALTER ROLE hasty SET search_path = ''; \
+         DO $$ DECLARE setting text; BEGIN FOR setting IN SELECT name FROM pg_settings WHERE name ~ '^(statement|lock|transaction|idle.*)_timeout$' \
+         LOOP EXECUTE format('ALTER ROLE hasty SET %I = 300', setting); END LOOP; END $$",
+    );
+    let holder = w.hold(&format!("--url {url} -k a -v"), "first");
+    let next = w.queue(&format!("--url {url} -k a -- test -e first.finish"), 1);
+    let backends = || w.ask("SELECT pid FROM pg_stat_activity WHERE usename = 'hasty' ORDER BY 1");
+    let before = backends();
+    w.run("-k a -w 3 -- true").exits(121);
+    assert_eq!(backends(), before);
+    w.finish_job("first");
+    holder.finish().exits(0);
+    next.finish().clean();
+}
+
+#[test]
+fn a_standby_is_refused_or_passed_over() {
+    let primary = World::alone(Kind::Postgres);
+    let standby = world("", |server| server.write("data/standby.signal", ""));
+    standby.run("-k a -w forever -- true").says(69, &["standby", "replica"]);
+    let _holder = primary.hold("-k a", "first");
+    primary
+        .run(&format!(
+            "--url {} -k a -- true",
+            primary.url.replace('@', &format!("@127.0.0.1:{},", standby.port()))
+        ))
+        .exits(75);
+}
+
+#[test]
+fn holders_and_waiters_stall_no_index_build_or_vacuum_and_log_nothing() {
+    let w = world("log_lock_waits = on\nautovacuum = off", |_| {});
+    let start_up = w.postgres().0.log();
+    for scope in ["session", "xact"] {
+        w.ask("CREATE TABLE t AS SELECT generate_series(1, 1000) n");
+        let holder = w.hold(&format!("-k a --pg-scope {scope}"), scope);
+        let waiters = [1, 2]
+            .map(|place| w.queue(&format!("-k 0 -k a --shared --pg-scope {scope} -- true"), place));
+        w.ask("CREATE INDEX CONCURRENTLY ON t (n)");
+        w.ask("DELETE FROM t");
+        eventually("vacuum removes the dead rows", || {
+            w.ask("VACUUM t").is_empty() && w.ask("SELECT pg_relation_size('t')") == "0"
+        });
+        w.run("-k a -w 1.5 -- true").exits(121);
+        w.run("-k a -- true").exits(75);
+        w.finish_job(scope);
+        all_clean([holder].into_iter().chain(waiters));
+        w.ask("DROP TABLE t");
+    }
+    let log = w.postgres().0.log().replace(&start_up, "");
+    assert!(
+        log.lines().all(|line| line.contains("CONCURRENTLY")
+            || line.contains("virtual transaction")
+            || line.contains("Wait queue")),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_plain_role_can_lock_and_is_told_what_else_needs_rights() {
+    let w = World::new(Kind::Postgres);
+    w.ask("CREATE ROLE plain LOGIN");
+    let plain = format!("--url {}", w.url.replace("postgres@", "plain@"));
+    let name = "n".repeat(100);
+    let holder = w.hold(&format!("-k {name}"), "first");
+    let listing = w.run(&format!("status {plain}")).clean();
+    assert!(
+        listing.contains(&format!("nnn… ({})", w.run(&format!("hash {name}")).clean()))
+            && listing.contains(&holder.pid().to_string()),
+        "{listing}"
+    );
+    w.run(&format!("stop {plain} --force -k {name}")).says(69, &["pg_signal_backend"]);
+    w.run(&format!("stop {plain} -k {name}")).clean();
+    holder.finish().exits(122);
+
+    let refusal = w
+        .run(&format!("{plain} -k a --once v1 -- touch ran"))
+        .says(69, &["permission denied"])
+        .stderr;
+    assert!(!w.path("ran").exists());
+    w.ask(refusal.rsplit_once("run: ").unwrap().1);
+    w.run(&format!("{plain} -k a --once v1 --rate 1/1s -- true")).clean();
+}
+
+#[test]
+fn a_full_server_is_retried_under_wait() {
+    let w = World::new(Kind::Postgres);
+    w.ask("CREATE ROLE single LOGIN CONNECTION LIMIT 1");
+    let single = format!("--url {}", w.url.replace("postgres@", "single@"));
+    let holder = w.hold(&format!("{single} -k a"), "first");
+    w.run(&format!("{single} -k b -- true")).says(69, &["too many connections"]);
+    let waiter = w.start_until(&format!("{single} -k b -w 25 --events events -- true"), "events");
+    w.finish_job("first");
+    all_clean([holder, waiter]);
+}

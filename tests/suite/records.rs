@@ -1,0 +1,100 @@
+//! `--once`, `--once-per` and `--rate`.
+
+use crate::prelude::*;
+
+/// Whether the job ran, on a host whose clock shows this UTC time.
+fn runs_at(w: &World, zone: &str, utc: &str, period: &str) -> bool {
+    let clock = format!(
+        "FAKETIME_DONT_FAKE_MONOTONIC=1 faketime -f \"$(printf %+d $(($(date -ud '{utc}' +%s) - $(date +%s))))\""
+    );
+    w.script(&format!("TZ={zone} {clock} lockrun -q -k {period} --once-per {period} -- echo ran"))
+        .clean()
+        == "ran"
+}
+
+/// Puts a record in place with the store's own tools, in the documented format.
+fn plant(w: &World, json: &str) {
+    match w.kind {
+        Kind::Local => w.write("locks/a.once.json", json),
+        Kind::Redis => drop(w.ask(&format!("SET 'lockrun:{{a}}:once' {}", quote(json)))),
+        Kind::Postgres => {
+            w.run("-k other --once x -q -- true").clean();
+            w.ask(&format!("DELETE FROM lockrun.records; INSERT INTO lockrun.records VALUES ('a', 'once', '{json}')"));
+        }
+    }
+}
+
+on_every_store! {
+    fn only_a_success_counts(w = World::new) {
+        w.run("-k a --once v1 -c 'exit 3'").exits(3);
+        w.run("-k a --once v1 --max-runtime 0.1 -c 'trap \"exit 0\" TERM; sleep 9 & wait'").exits(124);
+        assert_eq!(w.run("-k a --once v1 -- echo ran").clean(), "ran");
+        w.run("-k a --once v1 -- echo ran").says(0, &["a: skipped", "\"v1\" already succeeded"]);
+        assert_eq!(w.run("-k a --once v2 -- echo ran").clean(), "ran");
+        assert_eq!(w.run("-k a -k b --once v2 -- echo ran").clean(), "ran");
+        assert_eq!(w.run("-q -k b --once v2 -- echo ran").clean(), "");
+        assert_eq!(w.status("a")["last_success"]["id"], "v2");
+    }
+
+    fn eight_hosts_make_the_first_use_together(w = World::new) {
+        let start = |host| ["-k a".into(), format!("-k own{host}")].map(|key| w.start(&format!("-q {key} -w 25 --once v1 -- echo ran")));
+        let hosts: Vec<_> = (0..8).flat_map(start).collect();
+        assert_eq!(hosts.into_iter().map(|host| host.finish().clean()).filter(|said| said == "ran").count(), 1 + 8);
+    }
+
+    fn the_last_hundred_ids_are_kept_and_no_endless_number(w = World::new) {
+        let successes: Vec<_> = (0..300).map(|id| format!(r#"{{"id":"v{id}","at":1700000000000000,"host":"old"}}"#)).collect();
+        plant(&w, &format!(r#"{{"version":1,"successes":[{}]}}"#, successes.join(",")));
+        w.run("-k a --once new -- true").clean();
+        w.run("-k a --once v200 -- echo ran").says(0, &["2023-11-14T22:13:20Z on old"]);
+        assert_eq!(w.run("-k a --once v0 -- echo ran").clean(), "ran");
+    }
+
+    fn a_record_that_cannot_be_read_runs_nothing(w = World::new) {
+        for (record, words) in [("{", "damaged"), (r#"{"version":2}"#, "upgrade lockrun")] {
+            plant(&w, record);
+            w.run("-k a --once v1 -- echo ran").says(69, &[words]);
+        }
+    }
+
+    fn a_success_that_cannot_be_recorded_is_reported(w = World::new) {
+        let sabotage = [
+            "mkdir locks/a.once.json",
+            "redis-cli -u $LOCKRUN_URL RPUSH lockrun:{a}:once x >/dev/null",
+            "psql -Xq $LOCKRUN_URL -c \"DROP TABLE lockrun.records\"",
+        ];
+        w.run(&format!("-q -k a --once v1 -c '{}'", sabotage[w.kind as usize])).says(69, &["succeeded", "could not be recorded"]);
+    }
+
+    fn the_period_comes_from_each_hosts_own_clock(w = World::new) {
+        assert!(runs_at(&w, "UTC", "2027-01-05 03:00:02", "minute"));
+        assert!(!runs_at(&w, "UTC", "2027-01-05 03:00:20", "minute"));
+        assert!(runs_at(&w, "UTC", "2027-01-05 03:03:02", "minute"));
+        assert!(!runs_at(&w, "Asia/Tokyo", "2027-01-05 03:00:10", "minute"), "a host that is three minutes behind");
+    }
+
+    fn daylight_saving_neither_repeats_nor_skips_a_period(w = World::new) {
+        let berlin = |utc, period| runs_at(&w, "Europe/Berlin", utc, period);
+        // 02:30 comes twice in October, and not at all in March.
+        assert!(berlin("2026-10-25 00:30", "hour") && berlin("2026-10-25 01:30", "hour") && !berlin("2026-10-25 01:45", "hour"));
+        assert!(berlin("2026-10-24 22:10", "day") && !berlin("2026-10-25 22:50", "day") && berlin("2026-10-25 23:10", "day"));
+        assert!(berlin("2027-03-28 00:30", "6h") && !berlin("2027-03-28 03:30", "6h") && berlin("2027-03-28 04:10", "6h"));
+        assert!(berlin("2027-03-27 23:10", "day") && !berlin("2027-03-28 21:50", "day") && berlin("2027-03-28 22:10", "day"));
+    }
+
+    fn the_rate_holds_across_concurrent_starts(w = World::new) {
+        let runs: Vec<_> = (0..8).map(|_| w.start("-k a --shared --rate 3/hour -- true")).collect();
+        let mut codes: Vec<_> = runs.into_iter().map(|run| run.finish().code).collect();
+        codes.sort_unstable();
+        assert_eq!(codes, [0, 0, 0, 75, 75, 75, 75, 75]);
+        w.run("-k a --rate 3/1h -- true").says(75, &["rate of 3/1h is used up"]);
+        w.run("-k a --rate 3/1h -w 0.1 -- true").says(121, &["rate"]);
+    }
+
+    fn a_wait_sits_out_the_rate(w = World::new) {
+        let began = Instant::now();
+        let runs: Vec<_> = (0..5).map(|_| w.start("-k a --rate 2/500ms -w 25 -- true")).collect();
+        all_clean(runs);
+        assert!(began.elapsed() >= Duration::from_secs(1));
+    }
+}

@@ -1,0 +1,263 @@
+//! Redis as people really run it.
+
+use crate::prelude::*;
+use crate::support::certificates;
+use crate::support::redis::Redis;
+use crate::support::server::{Server, free_port, output};
+
+fn world(settings: &str) -> World {
+    World::on(Store::Redis(Redis::start(settings).settled().into()))
+}
+
+/// The holder lives through two more leases, and keeps others out.
+fn still_holds(w: &World, holder: Running, url: &str) {
+    eventually("the store answers again", || {
+        w.run(&format!("--url {url} -k a -- true")).code != 69
+    });
+    w.run(&format!("--url {url} -k a -w 7 -- true")).exits(121);
+    w.finish_job("first");
+    holder.finish().clean();
+    w.run(&format!("--url {url} -k a -- true")).clean();
+}
+
+#[test]
+fn the_key_has_the_documented_name_value_and_expiry() {
+    let w = World::new(Kind::Redis);
+    let _holder = w.hold("-k 'a}%b'", "first");
+    assert_eq!(
+        w.ask("GET 'lockrun:{a%7D%25b}'").parse::<uuid::Uuid>().unwrap().get_version_num(),
+        4
+    );
+    assert!((1..=30_000).contains(&w.ask("PTTL 'lockrun:{a%7D%25b}'").parse::<i64>().unwrap()));
+    assert!(w.ask("KEYS '*'").lines().all(|key| key.starts_with("lockrun:")));
+}
+
+#[test]
+fn a_foreign_key_of_any_type_is_busy_and_stays() {
+    let w = World::new(Kind::Redis);
+    for make in ["SET k v", "HSET k f v", "RPUSH k v", "SADD k v", "ZADD k 1 v"] {
+        w.ask(make);
+        w.run("--raw-key k -- true").says(75, &["never expires"]);
+        w.run("--raw-key k --slots 2 -w 0.1 -- true").exits(121);
+        assert_eq!(w.ask("DEL k"), "1");
+    }
+}
+
+#[test]
+fn passwords_databases_and_unix_sockets_work() {
+    let w = world("");
+    w.redis().ask("CONFIG SET requirepass p@ss/word");
+    let (tcp, socket) =
+        (format!("127.0.0.1:{}", w.port()), w.redis().0.path("socket").display().to_string());
+    let _holder = w.hold(&format!("--url redis://:p%40ss%2Fword@{tcp}/3 -k a"), "first");
+    w.run(&format!("--url 'redis+unix://{socket}?db=3&password=p@ss/word' -k a -- true")).exits(75);
+    w.run(&format!("--url redis://p%40ss%2Fword@{tcp}/4 -k a -- true")).clean();
+    w.script("REDISCLI_AUTH=p@ss/word lockrun -k a -- true").clean();
+    w.run("-k a -w forever -- true").says(69, &["wants a password"]);
+    w.run(&format!("--url redis://:guess@{tcp} -k a -- true"))
+        .says(69, &["wrong user name or password"]);
+    w.run(&format!("--url redis://:p%40ss%2Fword@{tcp}/5000 -k a -- true"))
+        .says(69, &["out of range"]);
+}
+
+#[test]
+fn everything_works_for_a_user_with_few_rights() {
+    let mut w = world(
+        "user cron on >secret ~lockrun:* resetchannels +@all -@dangerous\nuser reader on >secret ~* +@read +@scripting +@fast -@write",
+    );
+    let plain = w.url.clone();
+    w.url = plain.replace("//", "//cron:secret@");
+    let holder = w.hold("-k a", "first");
+    let next = w.queue("-k a --once v1 --rate 1/1h -- true", 1);
+    w.restart_server();
+    w.run("-k a -- true").exits(75);
+    assert!(w.run("status").clean().contains("hold") && w.run("doctor").clean().contains("+info"));
+    w.run("stop -k a").clean();
+    holder.finish().says(122, &["lockrun stop"]);
+    next.finish().clean();
+    w.run("--raw-key other -- true").says(69, &["denied"]);
+    w.run(&format!("--url {} -k a -- true", plain.replace("//", "//reader:secret@")))
+        .says(69, &["denied"]);
+}
+
+#[test]
+fn tls_is_verified_and_can_present_a_certificate() {
+    let (server, port) = (Server::new(), free_port());
+    certificates::install(&server, ".", "server");
+    let settings = format!(
+        "tls-port {port}\ntls-cert-file server.crt\ntls-key-file server.key\ntls-ca-cert-file ca.crt"
+    );
+    let w = World::on(Store::Redis(Redis::start_on(server, &settings).settled().into()));
+    let [ca, stranger, cert, key] =
+        ["ca.crt", "stranger.crt", "client.crt", "client.key"].map(certificates::path);
+    let run = |host, query: &str| {
+        w.run(&format!("--url 'rediss://{host}:{port}?{query}' -k a -- sleep 0.1"))
+    };
+    let identity = format!("cert={cert}&key={key}");
+    run("localhost", &format!("cacert={ca}&{identity}")).clean();
+    w.script(&format!(
+        "SSL_CERT_FILE={ca} lockrun --url 'rediss://localhost:{port}?{identity}' -k a -- true"
+    ))
+    .clean();
+    run("localhost", &identity).says(69, &["certificate"]);
+    run("localhost", &format!("cacert={stranger}&{identity}")).says(69, &["certificate"]);
+    run("127.0.0.1", &format!("cacert={ca}&{identity}")).says(69, &["not valid for name"]);
+    run("localhost", &format!("cacert={ca}")).says(69, &[]);
+    run("localhost", "cacert=missing").says(69, &["missing"]);
+}
+
+#[test]
+fn a_replica_or_a_full_server_is_refused_with_the_cause() {
+    let w = world("");
+    let replica = w.redis().replica();
+    let holders = [w.hold("-k a --ttl 1", "first"), w.hold("-k s -s --ttl 1", "second")];
+    for key in ["a", "b"] {
+        w.run(&format!("--url {} -k {key} -w forever -- true", replica.url()))
+            .says(69, &["replica"]);
+    }
+    w.redis().ask("CONFIG SET maxmemory 1");
+    w.run("-k b -w 1.5 -- true").says(69, &["memory is full"]);
+    ["first", "second"].into_iter().for_each(|name| w.finish_job(name));
+    all_clean(holders);
+}
+
+#[test]
+fn a_lock_reaches_a_replica_first_and_a_dead_one_delays_it_briefly() {
+    let w = world("user cron on >secret ~lockrun:* +@all -@dangerous");
+    let link = crate::support::proxy::Proxy::to(w.port());
+    let replica = Redis::start(&format!("replicaof 127.0.0.1 {}", link.port));
+    eventually("the replica is in sync", || w.ask("WAIT 1 10") == "1");
+    link.delay_round_trips(Duration::from_millis(200));
+    assert_eq!(
+        w.run(&format!("-k a -- redis-cli -u {} EXISTS 'lockrun:{{a}}'", replica.url())).clean(),
+        "1"
+    );
+    link.set(Link::Stalled);
+    w.run("-k a --ttl 1 --connect-timeout 2 -- true").clean();
+}
+
+#[test]
+fn a_job_lives_through_a_sentinel_failover() {
+    let w = world("");
+    let replica = w.redis().replica().settled();
+    let sentinel = Redis::sentinel(w.redis());
+    eventually("the sentinel knows the replica", || {
+        sentinel.ask("SENTINEL replicas main").contains("master-link-status\nok")
+    });
+    let url =
+        format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{}/main", free_port(), sentinel.0.port);
+    w.run(&format!("--url {url}x -k a -- true")).says(69, &[]);
+    let holder = w.hold(&format!("--url {url} -k a --ttl 6"), "first");
+    assert_eq!(sentinel.ask("SENTINEL failover main"), "OK");
+    eventually("the replica is the primary", || {
+        sentinel.ask("SENTINEL get-master-addr-by-name main").ends_with(&replica.0.port.to_string())
+    });
+    still_holds(&w, holder, &url);
+}
+
+#[test]
+fn a_job_lives_through_the_death_of_a_watched_primary() {
+    let w = world("");
+    let _replica = w.redis().replica().settled();
+    let sentinel = Redis::sentinel(w.redis());
+    eventually("the sentinel knows the replica", || {
+        sentinel.ask("SENTINEL replicas main").contains("master-link-status\nok")
+    });
+    let url = format!("redis+sentinel://127.0.0.1:{}/main", sentinel.0.port);
+    let holder = w.hold(&format!("--url {url} -k a --ttl 12"), "first");
+    w.redis().0.stop("KILL");
+    w.run(&format!("--url {url} -k a -w 13 -- true")).exits(121);
+    w.finish_job("first");
+    holder.finish().clean();
+}
+
+#[test]
+fn a_holder_follows_a_demoted_primary() {
+    let w = world("");
+    let replica = w.redis().replica().settled();
+    let holder = w.hold("-k a --ttl 3", "first");
+    replica.ask("REPLICAOF NO ONE");
+    w.redis().ask(&format!("REPLICAOF 127.0.0.1 {}", replica.0.port));
+    still_holds(&w, holder, &replica.url());
+}
+
+#[test]
+fn any_node_of_a_cluster_works_also_while_a_slot_moves() {
+    let nodes = [(); 3].map(|()| Redis::start("cluster-enabled yes"));
+    let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.0.port));
+    output(
+        std::process::Command::new("redis-cli")
+            .args(["--cluster", "create"])
+            .args(&addresses)
+            .arg("--cluster-yes"),
+    );
+    eventually("the cluster is up", || {
+        nodes.iter().all(|node| node.ask("CLUSTER INFO").contains("cluster_state:ok"))
+    });
+    let mut w = World::new(Kind::Local);
+    w.url = nodes[0].url();
+    w.run("$(seq -f '-k %g' 20) --raw-key 'x}y' --raw-key '{x}y' --raw-key '{}' --once v1 --rate 1/1s -- true").clean();
+    let holders =
+        [w.hold("-k a -k b -k c --ttl 3", "first"), w.hold("-k s --slots 1 --ttl 3", "second")];
+    assert_eq!(w.run("status").clean().lines().count(), 2 + 4);
+
+    for (name, options) in [("a", ""), ("s", "--slots 1")] {
+        let slot = nodes[0].ask(&format!("CLUSTER KEYSLOT {name}"));
+        let owner = nodes
+            .iter()
+            .position(|node| node.ask(&format!("CLUSTER COUNTKEYSINSLOT {slot}")) != "0")
+            .unwrap();
+        let (from, to) = (&nodes[owner], &nodes[(owner + 1) % 3]);
+        let is_held = || w.run(&format!("-k {name} {options} -w 3.2 -- true")).exits(121);
+        let migrate = |key: &str| {
+            assert_ne!(
+                from.ask(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.0.port)).get(..3),
+                Some("ERR")
+            )
+        };
+        to.ask(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.ask("CLUSTER MYID")));
+        from.ask(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.ask("CLUSTER MYID")));
+        is_held();
+        migrate(&format!("lockrun:{{{name}}}"));
+        is_held();
+        from.ask(&format!("CLUSTER GETKEYSINSLOT {slot} 100")).lines().for_each(migrate);
+        for node in [to, from, &nodes[(owner + 2) % 3]] {
+            assert_eq!(
+                node.ask(&format!("CLUSTER SETSLOT {slot} NODE {}", to.ask("CLUSTER MYID"))),
+                "OK"
+            );
+        }
+    }
+    let [first, second] = holders;
+    eventually("the holder is known again", || w.status("s")["holders"][0]["pid"] == second.pid());
+    w.run("stop -k s").clean();
+    second.finish().exits(122);
+    still_holds(&w, first, &nodes[1].url());
+}
+
+#[test]
+fn an_idle_waiter_is_cheap_and_a_release_wakes_one() {
+    let w = world("");
+    let _holder = w.hold("-k a --ttl 1h", "first");
+    let _waiters: Vec<_> = (1..=10).map(|place| w.queue("-k a -- hold next", place)).collect();
+    let (began, before) = (Instant::now(), w.redis().statistic("total_commands_processed"));
+    w.script("sleep 5").clean();
+    let commands = w.redis().statistic("total_commands_processed") - before;
+    assert!(commands as f64 / began.elapsed().as_secs_f64() <= 5.0 * 10.0, "{commands} commands");
+    w.redis().ask("CONFIG RESETSTAT");
+    w.finish_job("first");
+    w.pid("next");
+    assert!(w.redis().ask("INFO commandstats").contains("cmdstat_rpush:calls=1,"));
+}
+
+#[test]
+fn doctor_names_an_eviction_policy() {
+    let w = world("maxmemory 100mb\nmaxmemory-policy volatile-lru\nappendonly yes");
+    let report = w.run("doctor").clean();
+    assert!(
+        report.contains("volatile-lru")
+            && report.contains("noeviction")
+            && !report.contains("persistence"),
+        "{report}"
+    );
+}

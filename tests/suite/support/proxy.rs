@@ -1,0 +1,173 @@
+//! A TCP proxy that can stall, cut and delay a link, and lose a reply.
+
+use super::server::free_port;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Default, PartialEq, Debug)]
+pub enum Link {
+    #[default]
+    Open,
+    /// Nothing gets through, not even a close, until the link opens again.
+    Stalled,
+    /// Connections are closed, new ones too.
+    Cut,
+}
+
+#[derive(Default)]
+struct State {
+    link: Link,
+    delay: Duration,
+    /// The reply to the next request that contains this is lost.
+    doomed: Option<&'static str>,
+    sockets: Vec<Arc<TcpStream>>,
+    round_trips: usize,
+    closing: bool,
+}
+
+type Shared = Arc<(Mutex<State>, Condvar)>;
+
+pub struct Proxy {
+    pub port: u16,
+    shared: Shared,
+}
+
+impl Proxy {
+    pub fn to(server: u16) -> Self {
+        let port = free_port();
+        let (listener, shared) =
+            (TcpListener::bind(("127.0.0.1", port)).unwrap(), Shared::default());
+        let proxy = Self { port, shared: shared.clone() };
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let mut state = shared.0.lock().unwrap();
+                if state.closing {
+                    return;
+                }
+                if let (true, Ok(server)) =
+                    (state.link != Link::Cut, TcpStream::connect(("127.0.0.1", server)))
+                {
+                    let [client, server] = [client, server].map(Arc::new);
+                    state.sockets.retain(|socket| Arc::strong_count(socket) > 1);
+                    state.sockets.extend([client.clone(), server.clone()]);
+                    let conversation = Arc::new(Mutex::new(Conversation::default()));
+                    pump(
+                        client.clone(),
+                        server.clone(),
+                        true,
+                        shared.clone(),
+                        conversation.clone(),
+                    );
+                    pump(server, client, false, shared.clone(), conversation);
+                }
+            }
+        });
+        proxy
+    }
+
+    pub fn set(&self, link: Link) {
+        let mut state = self.shared.0.lock().unwrap();
+        state.link = link;
+        if link == Link::Cut {
+            state.sockets.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+        }
+        self.shared.1.notify_all();
+    }
+
+    /// The length of the outage is the test's input, not a wait for something.
+    pub fn outage(&self, link: Link, length: Duration) {
+        self.set(link);
+        thread::sleep(length);
+        self.set(Link::Open);
+    }
+
+    pub fn delay_round_trips(&self, delay: Duration) {
+        self.shared.0.lock().unwrap().delay = delay / 2;
+    }
+
+    /// The client sees its connection close. The server sees nothing.
+    pub fn lose_reply_to(&self, request: &'static str) {
+        self.shared.0.lock().unwrap().doomed = Some(request);
+    }
+
+    pub fn has_lost_the_reply(&self) -> bool {
+        self.shared.0.lock().unwrap().doomed.is_none()
+    }
+
+    pub fn round_trips(&self) -> usize {
+        self.shared.0.lock().unwrap().round_trips
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.0.lock().unwrap().closing = true;
+        self.set(Link::Cut);
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+#[derive(Default)]
+struct Conversation {
+    awaits_reply: bool,
+    is_doomed: bool,
+}
+
+fn pump(
+    from: Arc<TcpStream>,
+    to: Arc<TcpStream>,
+    is_request: bool,
+    shared: Shared,
+    conversation: Arc<Mutex<Conversation>>,
+) {
+    to.set_nodelay(true).unwrap();
+    let (sender, chunks) = mpsc::channel();
+    thread::spawn(move || {
+        loop {
+            let mut chunk = vec![0; 65536];
+            let length = (&*from).read(&mut chunk).unwrap_or(0);
+            chunk.truncate(length);
+            if sender.send((Instant::now(), chunk)).is_err() || length == 0 {
+                return;
+            }
+        }
+    });
+    thread::spawn(move || {
+        for (arrived, chunk) in chunks {
+            let mut state = shared
+                .1
+                .wait_while(shared.0.lock().unwrap(), |state| state.link == Link::Stalled)
+                .unwrap();
+            let mut talk = conversation.lock().unwrap();
+            if talk.is_doomed && is_request && chunk.is_empty() {
+                // Keeps the server's side open until the proxy ends.
+                drop(talk);
+                drop(shared.1.wait_while(state, |state| !state.closing));
+                return;
+            }
+            if talk.is_doomed && !is_request {
+                break;
+            }
+            talk.is_doomed |= is_request
+                && state
+                    .doomed
+                    .take_if(|text| String::from_utf8_lossy(&chunk).contains(*text))
+                    .is_some();
+            state.round_trips += usize::from(
+                !chunk.is_empty()
+                    && std::mem::replace(&mut talk.awaits_reply, is_request)
+                    && !is_request,
+            );
+            let due = arrived + state.delay;
+            drop((state, talk));
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            if chunk.is_empty() || (&*to).write_all(&chunk).is_err() {
+                break;
+            }
+        }
+        let _ = to.shutdown(Shutdown::Both);
+    });
+}

@@ -1,0 +1,146 @@
+//! A server process that cannot outlive the tests.
+
+use super::{eventually, is_root};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU16, Ordering};
+use tempfile::TempDir;
+
+/// Runs the server until its stdin closes, which also happens if the tests die.
+const NANNY: &str = r#"ulimit -n "$(ulimit -Hn)"; "$@" >>log 2>&1 </dev/null & read -r signal; kill -"${signal:-INT}" $! 2>/dev/null; wait"#;
+
+pub struct Server {
+    pub port: u16,
+    directory: TempDir,
+    command: Mutex<Vec<String>>,
+    nanny: Mutex<Option<Child>>,
+}
+
+impl Server {
+    pub fn new() -> Self {
+        Self {
+            port: free_port(),
+            directory: scratch(),
+            command: Mutex::default(),
+            nanny: Mutex::default(),
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// A command in the server's directory. PostgreSQL and PgBouncer refuse to run as root.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.current_dir(self.directory.path()).env("LC_ALL", "C").process_group(0);
+        if is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// Writes a file that only the server can read.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), content).unwrap();
+        std::fs::set_permissions(self.path(name), PermissionsExt::from_mode(0o600)).unwrap();
+        if is_root() {
+            std::os::unix::fs::chown(self.path(name), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+    }
+
+    pub fn launch(&self, program: &Path, arguments: &str) {
+        *self.command.lock().unwrap() = [program.to_str().unwrap()]
+            .into_iter()
+            .chain(arguments.split_whitespace())
+            .map(String::from)
+            .collect();
+        self.start();
+    }
+
+    pub fn start(&self) {
+        let nanny = self
+            .command("sh")
+            .args(["-c", NANNY, "sh"])
+            .args(&*self.command.lock().unwrap())
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        *self.nanny.lock().unwrap() = Some(nanny);
+        eventually(&format!("{:?} listens", self.command), || {
+            TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+        });
+    }
+
+    pub fn stop(&self, signal: &str) {
+        if let Some(mut nanny) = self.nanny.lock().unwrap().take() {
+            let _ = std::io::Write::write_all(&mut nanny.stdin.take().unwrap(), signal.as_bytes());
+            nanny.wait().unwrap();
+        }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("server log:\n{}", self.log());
+        }
+        self.stop("TERM");
+    }
+}
+
+pub const NOBODY: u32 = 65534;
+
+/// A directory that a server or a second user can write too.
+pub fn scratch() -> TempDir {
+    let directory = tempfile::Builder::new()
+        .prefix("lockrun-")
+        .permissions(PermissionsExt::from_mode(0o755))
+        .tempdir()
+        .unwrap();
+    if is_root() {
+        std::os::unix::fs::chown(directory.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    directory
+}
+
+/// Below the kernel's own range, so that no outgoing connection takes it while a server restarts.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let base = 10_000 + (std::process::id() % 20) as u16 * 1000;
+    let candidates = std::iter::repeat_with(|| base + NEXT.fetch_add(1, Ordering::Relaxed) % 1000);
+    candidates
+        .take(1000)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .expect("a free port")
+}
+
+/// Looks in the directory that `variable` names, then in `usual`, then on PATH.
+pub fn program(name: &str, variable: &str, usual: impl IntoIterator<Item = PathBuf>) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let directories = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(usual)
+        .chain(std::env::split_paths(&path));
+    let mut candidates =
+        directories.chain(["/usr/sbin".into()]).map(|directory| directory.join(name));
+    candidates
+        .find(|candidate| candidate.exists())
+        .unwrap_or_else(|| panic!("{name} is not installed; run scripts/test"))
+}
+
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}

@@ -1,0 +1,274 @@
+//! One test's directory and store.
+
+use super::postgres::{self, Postgres};
+use super::process::{Finished, Running, Signal, send};
+use super::proxy::Proxy;
+use super::redis::Redis;
+use super::server::scratch;
+use super::{eventually, quote};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
+use tempfile::TempDir;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Local,
+    Redis,
+    Postgres,
+}
+
+#[derive(Clone)]
+pub enum Store {
+    Local,
+    Redis(Arc<Redis>),
+    Postgres(Arc<Postgres>),
+}
+
+impl Store {
+    fn start(kind: Kind) -> Self {
+        match kind {
+            Kind::Local => Self::Local,
+            Kind::Redis => Self::Redis(Redis::start("").settled().into()),
+            Kind::Postgres => {
+                Self::Postgres(Postgres::start("max_connections = 300").settled().into())
+            }
+        }
+    }
+}
+
+pub struct World {
+    pub kind: Kind,
+    pub url: String,
+    pub store: Store,
+    directory: TempDir,
+}
+
+impl World {
+    /// A database of its own on a server that all tests share.
+    pub fn new(kind: Kind) -> Self {
+        static SHARED: [LazyLock<Store>; 2] = [
+            LazyLock::new(|| Store::start(Kind::Redis)),
+            LazyLock::new(|| Store::start(Kind::Postgres)),
+        ];
+        static DATABASES: AtomicU32 = AtomicU32::new(1);
+        let number = DATABASES.fetch_add(1, Ordering::Relaxed);
+        let mut world = Self::on(if kind == Kind::Local {
+            Store::Local
+        } else {
+            SHARED[kind as usize - 1].clone()
+        });
+        match &world.store {
+            Store::Local => {}
+            Store::Redis(_) => world.url += &format!("/{number}"),
+            Store::Postgres(server) => {
+                server.ask(&format!("CREATE DATABASE test{number} TEMPLATE template0"));
+                world.url = server.url(&format!("test{number}"));
+            }
+        }
+        world
+    }
+
+    /// A server that this test may restart, and that no other test disturbs.
+    pub fn alone(kind: Kind) -> Self {
+        Self::on(Store::start(kind))
+    }
+
+    pub fn on(store: Store) -> Self {
+        let directory = scratch();
+        let (kind, url) = match &store {
+            Store::Local => (Kind::Local, format!("file://{}/locks", directory.path().display())),
+            Store::Redis(server) => (Kind::Redis, server.url()),
+            Store::Postgres(server) => (Kind::Postgres, server.url("postgres")),
+        };
+        Self { kind, url, store, directory }
+    }
+
+    pub fn redis(&self) -> &Redis {
+        let Store::Redis(server) = &self.store else { panic!("not a Redis test") };
+        server
+    }
+
+    pub fn postgres(&self) -> &Postgres {
+        let Store::Postgres(server) = &self.store else { panic!("not a PostgreSQL test") };
+        server
+    }
+
+    pub fn port(&self) -> u16 {
+        if self.kind == Kind::Redis { self.redis().0.port } else { self.postgres().0.port }
+    }
+
+    /// The URL, with another port in it.
+    pub fn url_through(&self, port: u16) -> String {
+        self.url.replace(&format!(":{}", self.port()), &format!(":{port}"))
+    }
+
+    /// A proxy to the server, and the URL that goes through it.
+    pub fn proxy(&self) -> (Proxy, String) {
+        let proxy = Proxy::to(self.port());
+        let url = self.url_through(proxy.port);
+        (proxy, url)
+    }
+
+    pub fn restart_server(&self) {
+        let (server, signal) = if self.kind == Kind::Redis {
+            (&self.redis().0, "KILL")
+        } else {
+            (&self.postgres().0, "INT")
+        };
+        server.stop(signal);
+        server.start();
+    }
+
+    /// Runs in the test's directory, with lockrun and the helper jobs on PATH and nothing inherited.
+    pub fn program(&self, program: impl AsRef<Path>) -> Command {
+        static PATH: LazyLock<String> = LazyLock::new(|| {
+            let [lockrun, psql] =
+                [PathBuf::from(env!("CARGO_BIN_EXE_lockrun")), postgres::tool("psql")];
+            let jobs = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/jobs");
+            format!(
+                "{}:{jobs}:{}:/usr/bin:/bin:/usr/sbin:/sbin",
+                lockrun.parent().unwrap().display(),
+                psql.parent().unwrap().display()
+            )
+        });
+        let mut command = Command::new(program.as_ref());
+        command
+            .current_dir(self.path(""))
+            .env_clear()
+            .env("PATH", &*PATH)
+            .env("HOME", self.path(""))
+            .env("LOCKRUN_URL", &self.url);
+        command
+    }
+
+    /// Starts a script in a session of its own, with no terminal and default signals.
+    pub fn start_script(&self, script: &str) -> Running {
+        Running::start(self.program("setsid").args(["env", "--default-signal", "sh", "-c", script]))
+    }
+
+    #[track_caller]
+    pub fn script(&self, script: &str) -> Finished {
+        self.start_script(script).finish()
+    }
+
+    /// The arguments are shell text.
+    pub fn start(&self, arguments: &str) -> Running {
+        self.start_script(&format!("exec lockrun {arguments}"))
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Finished {
+        self.start(arguments).finish()
+    }
+
+    /// Starts a job that runs until `finish_job(name)`, and waits until it has begun.
+    #[track_caller]
+    pub fn hold(&self, options: &str, name: &str) -> Running {
+        self.start_until(&format!("{options} -- hold {name}"), &format!("{name}.pid"))
+    }
+
+    #[track_caller]
+    pub fn start_until(&self, arguments: &str, file: &str) -> Running {
+        let mut running = self.start(arguments);
+        eventually(&format!("{file} is written"), || {
+            !self.read(file).is_empty() || !running.is_running()
+        });
+        assert!(!self.read(file).is_empty(), "{:?}", running.finish());
+        running
+    }
+
+    pub fn finish_job(&self, name: &str) {
+        self.write(&format!("{name}.finish"), "");
+    }
+
+    /// Starts a run and waits until it is the `place`th in line for the key `a`.
+    #[track_caller]
+    pub fn queue(&self, arguments: &str, place: u64) -> Running {
+        let waiter = self.start(&format!("--wait forever {arguments}"));
+        eventually("it is in line", || self.status("a")["waiters"] == place);
+        waiter
+    }
+
+    #[track_caller]
+    pub fn status(&self, key: &str) -> Value {
+        let status = self.run(&format!("status --json --key {}", quote(key)));
+        serde_json::from_str::<Value>(&status.stdout).unwrap_or_else(|_| panic!("{status:?}"))[0]
+            .take()
+    }
+
+    pub fn holder_pid(&self, key: &str) -> i32 {
+        self.status(key)["holders"][0]["pid"].as_i64().expect("a holder") as i32
+    }
+
+    /// Asks with the store's own client: redis-cli arguments, or SQL.
+    #[track_caller]
+    pub fn ask(&self, text: &str) -> String {
+        let client = if self.kind == Kind::Redis {
+            format!("redis-cli -u $LOCKRUN_URL {text}")
+        } else {
+            format!("psql -XAtq $LOCKRUN_URL -c {}", quote(text))
+        };
+        self.script(&client).clean()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default().trim_end().to_owned()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Waits until a job has written `NAME.pid`.
+    #[track_caller]
+    pub fn pid(&self, name: &str) -> i32 {
+        let read = || self.read(&format!("{name}.pid")).parse().ok();
+        eventually(&format!("{name} has started"), || read().is_some());
+        read().unwrap()
+    }
+
+    /// The first and last time that each `work` job wrote, in seconds.
+    pub fn spans(&self) -> BTreeMap<String, (f64, f64)> {
+        let mut spans = BTreeMap::new();
+        for (name, time) in self.read("work.log").lines().filter_map(|line| line.rsplit_once(' ')) {
+            let time = time.parse().unwrap();
+            spans.entry(name.to_owned()).or_insert((time, time)).1 = time;
+        }
+        spans
+    }
+
+    /// The most jobs that ran at one time, by their own timestamps.
+    pub fn most_at_once(&self) -> usize {
+        let spans = self.spans();
+        spans
+            .values()
+            .map(|(start, _)| {
+                spans.values().filter(|(from, until)| from <= start && start <= until).count()
+            })
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// Whatever this test started and is still running.
+    pub fn processes(&self) -> Vec<i32> {
+        let all = procfs::process::all_processes().unwrap().flatten();
+        all.filter(|process| process.cwd().is_ok_and(|cwd| cwd.starts_with(self.directory.path())))
+            .map(|process| process.pid)
+            .collect()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.processes().into_iter().for_each(|pid| send(pid, Signal::SIGKILL));
+    }
+}
