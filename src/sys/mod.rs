@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod files;
 pub mod kill_switch;
+pub mod names;
 pub mod process;
 pub mod ranges;
 pub mod signals;

@@ -27,5 +27,6 @@ pub fn host() -> String {
 }
 
 fn account() -> Option<User> {
+    super::names::prepare();
     User::from_uid(geteuid()).ok().flatten()
 }

@@ -40,6 +40,12 @@ impl Store {
     }
 }
 
+/// `LOCKRUN_TEST_BINARY` names another build, such as an installed one.
+pub fn binary() -> PathBuf {
+    std::env::var_os("LOCKRUN_TEST_BINARY")
+        .map_or(env!("CARGO_BIN_EXE_lockrun").into(), PathBuf::from)
+}
+
 pub struct World {
     pub kind: Kind,
     pub url: String,
@@ -126,8 +132,7 @@ impl World {
     /// Runs in the test's directory, with lockrun and the helper jobs on PATH and nothing inherited.
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
         static PATH: LazyLock<String> = LazyLock::new(|| {
-            let [lockrun, psql] =
-                [PathBuf::from(env!("CARGO_BIN_EXE_lockrun")), postgres::tool("psql")];
+            let [lockrun, psql] = [binary(), postgres::tool("psql")];
             let jobs = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/jobs");
             format!(
                 "{}:{jobs}:{}:/usr/bin:/bin:/usr/sbin:/sbin",

@@ -1,0 +1,27 @@
+//! Times lockrun beside its peers. `scripts/bench` runs it, and `docs/performance.md` has the method.
+
+#[allow(dead_code)]
+#[path = "../../tests/suite/support/mod.rs"]
+mod support;
+
+mod chart;
+mod features;
+mod footprint;
+mod measure;
+mod peers;
+
+fn main() {
+    let wanted: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let parts: [(&str, fn()); 4] = [
+        ("peers", peers::compare),
+        ("holder", footprint::holder),
+        ("crowd", footprint::crowd),
+        ("features", features::time_all),
+    ];
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            part();
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The two ways of timing. Results are in milliseconds.
+
+use crate::support::server::output;
+use crate::support::world::{World, binary};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub const STORES: [&str; 3] = ["Local files", "Redis", "PostgreSQL"];
+
+/// Wraps a job's words in a command that runs it under a lock, waiting if it must.
+pub type Wrapper = Box<dyn Fn(&[&str]) -> Command>;
+
+pub fn lockrun(w: &World, options: &str) -> Command {
+    let mut command = w.program(binary());
+    command.args(options.split_whitespace());
+    command
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+pub fn time(command: &mut Command) -> f64 {
+    command.stdout(Stdio::null());
+    let began = Instant::now();
+    let status = command.status().unwrap();
+    let elapsed = began.elapsed();
+    assert!(status.success(), "{command:?}: {status}");
+    elapsed.as_secs_f64() * 1e3
+}
+
+/// The gaps from one job's last instant to the next one's first, after `waiters` have queued.
+pub fn hand_offs(
+    w: &World,
+    wrapper: &dyn Fn(&[&str]) -> Command,
+    waiters: usize,
+    while_queued: impl FnOnce(),
+) -> Vec<f64> {
+    let stamp = w.path("stamp");
+    if !stamp.exists() {
+        output(
+            Command::new("cc")
+                .args([
+                    "-O2",
+                    concat!(env!("CARGO_MANIFEST_DIR"), "/benches/compare/stamp.c"),
+                    "-o",
+                ])
+                .arg(&stamp),
+        );
+    }
+    let start = |job: &[&str]| wrapper(job).stdout(Stdio::null()).spawn().unwrap();
+    let gate = format!("gate{}", fastrand::u64(..));
+    let mut runs = vec![start(&["hold", &gate])];
+    w.pid(&gate);
+    w.write("stamps", "");
+    runs.extend((0..waiters).map(|_| start(&[stamp.to_str().unwrap(), "stamps", "20"])));
+    // The peers have no way to say that they are waiting.
+    std::thread::sleep(Duration::from_secs(3));
+    while_queued();
+    w.finish_job(&gate);
+    assert!(runs.into_iter().all(|mut run| run.wait().unwrap().success()));
+    let stamps: Vec<f64> =
+        w.read("stamps").split_whitespace().map(|stamp| stamp.parse().unwrap()).collect();
+    assert!(stamps.len() == 2 * waiters && stamps.is_sorted(), "jobs overlapped");
+    stamps[1..].chunks_exact(2).map(|gap| (gap[1] - gap[0]) * 1e3).collect()
+}

@@ -1,0 +1,153 @@
+//! lockrun beside the tools that people use today.
+
+use crate::chart;
+use crate::measure::{Wrapper, hand_offs, lockrun, median, time};
+use crate::support::server::{Server, free_port, program};
+use crate::support::world::{Kind, World};
+use crate::support::{eventually, postgres};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+const RUNS: usize = 1000;
+const HAND_OFF_ROUNDS: usize = 5;
+const REDIS_PY: &str = "import redis, subprocess, sys\nwith redis.Redis(port=int(sys.argv[1])).lock('py', timeout=30): subprocess.run(sys.argv[2:])";
+
+pub struct Row {
+    pub name: &'static str,
+    pub around_true: f64,
+    pub hand_off: f64,
+}
+
+fn contestants(
+    w: &Rc<World>,
+    redis: &World,
+    postgres: &World,
+    etcd: u16,
+) -> Vec<(&'static str, Wrapper)> {
+    let prefix = |path: PathBuf, words: Vec<String>| -> Wrapper {
+        let w = w.clone();
+        Box::new(move |job| {
+            let mut command = w.program(&path);
+            command.env("ETCDCTL_API", "3").args(&words).args(job);
+            command
+        })
+    };
+    let tool = |name| program(name, "LOCKRUN_BENCH_TOOLS", []);
+    let ours = |url: String| -> Wrapper {
+        let w = w.clone();
+        Box::new(move |job| {
+            let mut command = lockrun(&w, "--key bench --wait forever --");
+            command.env("LOCKRUN_URL", &url).args(job);
+            command
+        })
+    };
+    let (port, psql, url, w) =
+        (redis.port().to_string(), postgres::tool("psql"), postgres.url.clone(), w.clone());
+    let with_psql: Wrapper = Box::new(move |job| {
+        let mut command = w.program(&psql);
+        command.args([
+            "-XAtq",
+            &url,
+            "-c",
+            "SELECT pg_advisory_lock(1)",
+            "-c",
+            &format!("\\! {}", job.join(" ")),
+            "-c",
+            "SELECT pg_advisory_unlock(1)",
+        ]);
+        command
+    });
+    vec![
+        ("lockrun, local files", ours("local".into())),
+        ("flock", prefix(tool("flock"), vec!["flock.lock".into()])),
+        ("setlock", prefix(tool("setlock"), vec!["setlock.lock".into()])),
+        ("lockrun, Redis", ours(redis.url.clone())),
+        (
+            "redis-cli script",
+            prefix(
+                concat!(env!("CARGO_MANIFEST_DIR"), "/benches/compare/redis-cli-lock").into(),
+                vec![port.clone()],
+            ),
+        ),
+        (
+            "redis-py script",
+            prefix("/usr/bin/python3".into(), vec!["-c".into(), REDIS_PY.into(), port]),
+        ),
+        (
+            "etcdctl lock",
+            prefix(
+                tool("etcdctl"),
+                vec![
+                    format!("--endpoints=127.0.0.1:{etcd}"),
+                    "lock".into(),
+                    "bench".into(),
+                    "--".into(),
+                ],
+            ),
+        ),
+        ("lockrun, PostgreSQL", ours(postgres.url.clone())),
+        ("psql", with_psql),
+    ]
+}
+
+fn start_etcd() -> Server {
+    let etcd = Server::new();
+    let [client, peer] = [etcd.port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+    let addresses = format!(
+        "--listen-client-urls {client} --advertise-client-urls {client} --listen-peer-urls {peer} \
+         --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+    );
+    etcd.launch(&program("etcd", "LOCKRUN_BENCH_TOOLS", []), &addresses);
+    eventually("etcd is ready", || etcd.log().contains("ready to serve"));
+    etcd
+}
+
+pub fn compare() {
+    let (w, etcd) = (Rc::new(World::new(Kind::Local)), start_etcd());
+    let [redis, postgres] = [Kind::Redis, Kind::Postgres].map(World::alone);
+    let contestants = contestants(&w, &redis, &postgres, etcd.port);
+    let mut samples = vec![(Vec::new(), Vec::new()); contestants.len()];
+    let mut order: Vec<_> = (0..contestants.len()).collect();
+    for run in 0..RUNS {
+        fastrand::shuffle(&mut order);
+        // Python takes as long as all the others together.
+        for &index in order
+            .iter()
+            .filter(|&&index| run % 20 == 0 || contestants[index].0 != "redis-py script")
+        {
+            samples[index].0.push(time(&mut contestants[index].1(&["/bin/true"])));
+        }
+    }
+    for _ in 0..HAND_OFF_ROUNDS {
+        for ((_, wrapper), (_, gaps)) in contestants.iter().zip(&mut samples) {
+            gaps.extend(hand_offs(&w, wrapper, 30, || {}));
+        }
+    }
+    let row = |((name, _), (times, gaps)): (&(&'static str, _), _)| Row {
+        name,
+        around_true: median(times),
+        hand_off: median(gaps),
+    };
+    let rows: Vec<_> = contestants.iter().zip(samples).map(row).collect();
+    println!("\n| Tool | Around `/bin/true`, ms | Hand-off, ms |\n|---|--:|--:|");
+    rows.iter().for_each(|row| {
+        println!("| {} | {:.2} | {:.2} |", row.name, row.around_true, row.hand_off)
+    });
+    println!("\n| Ratio | Around `/bin/true` | Hand-off |\n|---|--:|--:|");
+    for (ours, theirs) in
+        [(0, 1), (3, 4), (3, 6), (7, 8)].map(|(ours, theirs)| (&rows[ours], &rows[theirs]))
+    {
+        println!(
+            "| {} / {} | {:.2} | {:.2} |",
+            ours.name,
+            theirs.name,
+            ours.around_true / theirs.around_true,
+            ours.hand_off / theirs.hand_off
+        );
+    }
+    std::fs::write(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/docs/performance.svg"),
+        chart::draw(&rows),
+    )
+    .unwrap();
+}

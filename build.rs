@@ -1,0 +1,45 @@
+//! Links the release binary statically, which saves about a quarter of an uncontended run.
+//!
+//! `-C target-feature=+crt-static` does the same, but only from a config file, and
+//! `cargo install --git` reads none. `LOCKRUN_DYNAMIC=1` turns this off.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+fn main() -> std::io::Result<()> {
+    println!("cargo::rerun-if-env-changed=LOCKRUN_DYNAMIC");
+    println!("cargo::rustc-check-cfg=cfg(static_glibc)");
+    let setting = |name| env::var(name).unwrap_or_default();
+    let wanted = setting("PROFILE") == "release" && setting("LOCKRUN_DYNAMIC").is_empty();
+    let native_glibc =
+        setting("TARGET") == setting("HOST") && setting("TARGET").ends_with("-linux-gnu");
+    if !(wanted && native_glibc && static_glibc_resolves_names()) {
+        return Ok(());
+    }
+    // rustc asks for these as shared libraries. Linker scripts of the same names redirect it.
+    let scripts = PathBuf::from(setting("OUT_DIR"));
+    for library in ["gcc_s", "util", "rt", "pthread", "m", "dl", "c"] {
+        fs::write(
+            scripts.join(format!("lib{library}.so")),
+            "GROUP(-l:libm.a -l:libc.a -l:libgcc_eh.a -l:libgcc.a)",
+        )?;
+    }
+    for argument in [&format!("-L{}", scripts.display()), "-static", "-no-pie"] {
+        println!("cargo::rustc-link-arg-bins={argument}");
+    }
+    println!("cargo::rustc-cfg=static_glibc");
+    Ok(())
+}
+
+/// Since 2.34, glibc reads /etc/hosts and asks DNS without loading a module.
+fn static_glibc_resolves_names() -> bool {
+    let ask = |program, argument| {
+        let output = Command::new(program).arg(argument).output().ok()?;
+        Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
+    };
+    let minor_version = ask("getconf", "GNU_LIBC_VERSION")
+        .and_then(|version| version.split('.').nth(1)?.parse::<u32>().ok());
+    minor_version >= Some(34)
+        && ask("cc", "-print-file-name=libc.a").is_some_and(|path| path.starts_with('/'))
+}
