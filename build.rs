@@ -1,6 +1,7 @@
-//! Links the release binary statically, which saves about a quarter of an uncontended run.
+//! Links the release binary statically, with the code of a run packed together. Loading libraries
+//! and faulting in scattered code would otherwise be a third of an uncontended run.
 //!
-//! `-C target-feature=+crt-static` does the same, but only from a config file, and
+//! `-C target-feature=+crt-static` also links statically, but only from a config file, and
 //! `cargo install --git` reads none. `LOCKRUN_DYNAMIC=1` turns this off.
 
 use std::path::PathBuf;
@@ -25,7 +26,9 @@ fn main() -> std::io::Result<()> {
             "GROUP(-l:libm.a -l:libc.a -l:libgcc_eh.a -l:libgcc.a)",
         )?;
     }
-    for argument in [&format!("-L{}", scripts.display()), "-static", "-no-pie"] {
+    println!("cargo::rerun-if-changed=hot-code.ld");
+    let layout = format!("-T{}/hot-code.ld", setting("CARGO_MANIFEST_DIR"));
+    for argument in [&format!("-L{}", scripts.display()), &layout, "-static", "-no-pie"] {
         println!("cargo::rustc-link-arg-bins={argument}");
     }
     println!("cargo::rustc-cfg=static_glibc");

@@ -67,7 +67,11 @@ impl Front<'_> {
         if let Some(witness) = self.witness.take() {
             witness.dismiss();
         }
-        self.outcome.take().map_or_else(|| self.stand_in(keeper_exit), Ok)
+        match (self.outcome.take(), keeper_exit) {
+            (Some(outcome), _) => Ok(outcome),
+            (None, Exit::Code(_)) => Ok(Outcome::finished(keeper_exit)),
+            (None, Exit::Signal(signal)) => self.stand_in(signal),
+        }
     }
 
     fn relay(&self, Received { signal, sender, from_terminal }: Received) {
@@ -127,7 +131,7 @@ impl Front<'_> {
         self.link.send(&Order::Resumed);
     }
 
-    fn stand_in(mut self, keeper_exit: Exit) -> io::Result<Outcome> {
+    fn stand_in(mut self, fatal: Signal) -> io::Result<Outcome> {
         while !self.job.members().is_empty() {
             let pause = if self.job.send(SIGKILL, None).is_some() { 200 } else { 1 };
             std::thread::sleep(Duration::from_millis(pause));
@@ -137,10 +141,8 @@ impl Front<'_> {
         let request = &self.plan.request;
         let mut store = request.address.open(Claim { keys: self.keys, ..request.claim.clone() });
         let _ = block_on(renewal::persist(Duration::from_secs(1), async || store.release().await))?;
-        let kind = match keeper_exit {
-            Exit::Signal(signal) => Kind::Interrupted(signal),
-            Exit::Code(_) => Kind::Lost,
-        };
-        Ok(kind.because(format!("the process that kept the lock {keeper_exit}, so any job was killed and the lock released")))
+        let cause = format!("the process that kept the lock {}", Exit::Signal(fatal));
+        Ok(Kind::Interrupted(fatal)
+            .because(format!("{cause}, so any job was killed and the lock released")))
     }
 }

@@ -37,15 +37,17 @@ pub struct Birth {
     pub audience: Audience,
 }
 
+/// Exits with the command's code. Any other outcome goes to the front as a note.
 pub fn run(plan: &Plan, birth: Birth) -> Exit {
     let keep = async {
         let placement = Placement::leave_callers_group()?;
         process::adopt_orphans()?;
         io::Result::Ok(Keeper { plan, inbox: Inbox::new(birth)?, placement }.keep().await)
     };
-    let outcome = block_on(keep).and_then(|kept| kept).unwrap_or_else(Outcome::from);
-    if process::parent() == birth.front {
-        birth.link.send_surely(&Note::Done(outcome));
+    match block_on(keep).and_then(|kept| kept).unwrap_or_else(Outcome::from) {
+        Outcome { kind: Kind::Finished(exit @ Exit::Code(_)), .. } => return exit,
+        outcome if process::parent() == birth.front => birth.link.send_surely(&Note::Done(outcome)),
+        _ => {}
     }
     Exit::SUCCESS
 }

@@ -13,6 +13,8 @@ use std::time::Duration;
 pub struct Place {
     pub ticket: i32,
     pub ahead: Option<i32>,
+    /// The wait has won the lock, on a waiter's short lease.
+    pub has_lock: bool,
 }
 
 /// What a session has. It all ends with the session.
@@ -20,6 +22,7 @@ pub struct Place {
 pub struct Progress {
     pub held: usize,
     pub place: Option<Place>,
+    pub spent_ticket: Option<i32>,
 }
 
 pub struct Client {

@@ -69,8 +69,8 @@ impl LockId {
 impl fmt::Display for LockId {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Big(id) => write!(out, "'{id}'::int8"),
-            Self::Pair(high, low) => write!(out, "'{high}'::int4, '{low}'::int4"),
+            Self::Big(id) => write!(out, "'{id}'"),
+            Self::Pair(high, low) => write!(out, "'{high}', '{low}'"),
         }
     }
 }

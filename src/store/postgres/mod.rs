@@ -75,7 +75,9 @@ impl PostgresStore {
 
     async fn heartbeat(&mut self) -> Result<Renewal> {
         let stop = LockId::stop_request(&self.client.claim.owner);
-        let beat = format!("SELECT pg_try_advisory_xact_lock({stop}) AS answer, {}", sql::TRACE);
+        let tidy_up = taking::tidy_up(&mut self.client);
+        let beat =
+            format!("{tidy_up} SELECT pg_try_advisory_xact_lock({stop}) AS answer, {}", sql::TRACE);
         let answer = only(self.client.exchange(self.client.claim.ttl, &beat).await?)?;
         (self.standing, self.trace) = (Standing::Held, answer.text(1).map(str::to_owned));
         Ok(if answer.is_true(0) { Renewal::Held } else { Renewal::StopRequested })
@@ -84,8 +86,7 @@ impl PostgresStore {
     async fn retake(&mut self) -> Result<Renewal> {
         self.start_over_if_unsure();
         self.client.connect().await?;
-        let taken =
-            sql::count_leading(taking::locks(&self.client).map(sql::Lock::try_take), "NULL");
+        let taken = sql::first_false(taking::locks(&self.client).map(sql::Lock::try_take));
         // Two statements, so that the trace is read after the locks are ours.
         let retake = format!(
             "SELECT {taken} AS answer; SELECT {} AS answer, {}",

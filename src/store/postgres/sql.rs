@@ -1,6 +1,7 @@
 //! The SQL that takes locks and keeps the line. Only numbers go into it.
 //!
-//! `CASE` is used throughout because it is the one construct whose order of evaluation is promised.
+//! `CASE` orders the steps, since nothing else promises an order. Operators and casts are kept off
+//! the uncontended path: a new backend takes about 40 µs to look each one up.
 
 use super::ids::{Block, LockId};
 use crate::lock::Mode;
@@ -16,10 +17,13 @@ pub const NOW: &str = "date_part('epoch', clock_timestamp())";
 pub const TRACE: &str = "date_part('epoch', pg_postmaster_start_time()) || ' ' || txid_snapshot_xmax(txid_current_snapshot())";
 
 pub fn server_is_young() -> String {
-    format!(
-        "clock_timestamp() - pg_postmaster_start_time() BETWEEN '0' AND '{}s'",
-        RECLAIM_WINDOW.as_secs()
-    )
+    let started_after = |seconds| {
+        format!(
+            "timestamptz_lt(timestamptz_mi_interval(clock_timestamp(), '{seconds}s'), pg_postmaster_start_time())"
+        )
+    };
+    // A start in the future means that the clock was set back.
+    format!("({} AND NOT {})", started_after(RECLAIM_WINDOW.as_secs()), started_after(0))
 }
 
 /// The advisory locks of this database.
@@ -70,7 +74,7 @@ impl Lock {
         let (guard, line) = (self.block().guard(), self.block().line());
         format!(
             "CASE WHEN pg_advisory_lock({guard}) IS NULL THEN NULL \
-             WHEN pg_try_advisory_lock({line}) THEN pg_advisory_unlock({line}) = pg_advisory_unlock({guard}) \
+             WHEN pg_try_advisory_lock({line}) THEN CASE WHEN pg_advisory_unlock({line}) THEN pg_advisory_unlock({guard}) END \
              ELSE NOT pg_advisory_unlock({guard}) END"
         )
     }
@@ -82,8 +86,8 @@ impl Lock {
         ))
     }
 
-    pub fn is_first(self, ticket: i32) -> String {
-        format!("NOT EXISTS (SELECT FROM {})", self.tickets(ticket.into()))
+    pub fn nobody_has_cut_in(self) -> String {
+        format!("pg_try_advisory_xact_lock('{}', '{}')", self.block().class, self.block().front())
     }
 
     /// Answers with the ticket just ahead, and how many are ahead.
@@ -115,7 +119,7 @@ impl Lock {
     /// Always true.
     pub fn leave_line(self, ticket: i32) -> String {
         format!(
-            "pg_advisory_unlock_shared({}, {ticket}) = pg_advisory_unlock_shared({})",
+            "pg_advisory_unlock_shared({}, {ticket}) AND pg_advisory_unlock_shared({})",
             self.block().class,
             self.block().line()
         )
@@ -170,11 +174,11 @@ pub fn blocking(steps: &str, limit: Duration) -> String {
     )
 }
 
-/// Counts how many of the conditions hold, stopping at the first that does not.
-pub fn count_leading(conditions: impl Iterator<Item = String>, all: &str) -> String {
+/// The index of the first condition that is false, or null. Later ones are not evaluated.
+pub fn first_false(conditions: impl Iterator<Item = String>) -> String {
     let cases: String = conditions
         .enumerate()
         .map(|(index, condition)| format!(" WHEN NOT ({condition}) THEN {index}"))
         .collect();
-    format!("CASE{cases} ELSE {all} END")
+    format!("CASE{cases} END")
 }

@@ -5,6 +5,7 @@ use super::client::{Client, Place};
 use super::ids::LockId;
 use super::session::only;
 use super::sql::{self, Lock, NOW};
+use crate::lock::Mode;
 use crate::store::{Error, Line, Result, Take};
 use crate::sys::clock::Moment;
 use std::time::Duration;
@@ -29,25 +30,30 @@ pub async fn take(client: &mut Client, line: Line, polling: &mut Polling) -> Res
     client.connect().await?;
     let (held, place) = (client.progress.held, client.progress.place);
     let wanted: Vec<_> = locks(client).skip(held).collect();
+    // Leaving the line wakes the next waiter. If it cannot get in anyway, the job starts first.
+    let lingers = wanted.len() == 1 && client.claim.owner.mode == Mode::Exclusive;
     let admit = |(index, lock): (usize, &Lock)| match place.filter(|_| index == 0) {
-        Some(Place { ticket, .. }) => format!(
-            "CASE WHEN NOT {} THEN false WHEN {} THEN {} ELSE false END",
-            lock.is_first(ticket),
-            lock.try_take(),
-            lock.leave_line(ticket)
-        ),
         None => {
             format!("CASE WHEN {} THEN {} ELSE false END", lock.line_is_empty(), lock.try_take())
         }
+        Some(Place { ahead: Some(_), .. }) => "false".into(),
+        Some(Place { ticket, .. }) => {
+            let our_turn =
+                if line == Line::CutIn { "true".into() } else { lock.nobody_has_cut_in() };
+            let (take, leave) =
+                (lock.try_take(), if lingers { "true".into() } else { lock.leave_line(ticket) });
+            format!("CASE WHEN NOT {our_turn} THEN false WHEN {take} THEN {leave} ELSE false END")
+        }
     };
-    let conditions = [format!("NOT ({})", sql::server_is_young())]
-        .into_iter()
-        .chain(wanted.iter().enumerate().map(admit));
+    let is_old = format!("NOT {}", sql::server_is_young());
     // A transaction ID is the trace by which a holder that was cut off can tell that we came between.
-    let passed = sql::count_leading(conditions, "-txid_current()");
-    let attempt = format!("SELECT {passed} AS answer, {NOW}");
+    let leave_trace = "txid_current() IS NOT NULL".to_owned();
+    let steps =
+        [is_old].into_iter().chain(wanted.iter().enumerate().map(admit)).chain([leave_trace]);
+    let attempt = format!("SELECT {} AS answer, {NOW}", sql::first_false(steps));
+    let is_sure = place.is_none_or(|place| place.has_lock);
     let still_waiting =
-        place.map_or(String::new(), |_| wanted[0].shorten_lease_if_in_line(PRESENCE));
+        if is_sure { String::new() } else { wanted[0].shorten_lease_if_in_line(PRESENCE) };
     let answer = only(client.exchange_then(client.claim.ttl, &attempt, &still_waiting).await?)?;
     let taken = match answer.number::<usize>(0) {
         Some(0) => return client.finish().await.map(|()| Take::Restarting),
@@ -56,6 +62,7 @@ pub async fn take(client: &mut Client, line: Line, polling: &mut Polling) -> Res
     };
     client.progress.held += taken;
     client.progress.place = place.filter(|_| taken == 0);
+    client.progress.spent_ticket = place.filter(|_| taken > 0 && lingers).map(|place| place.ticket);
     let Some(&lock) = wanted.get(taken) else { return Ok(Take::Taken { fence: answer.time(1) }) };
     let place =
         if line == Line::StayOut { None } else { queue(client, lock, line, polling).await? };
@@ -76,7 +83,7 @@ async fn queue(
         before.filter(|place| place.ahead.is_none()).map_or(String::new(), |_| lock.give_back());
     let answer = only(client.exchange(PRESENCE, &format!("{give_back}; {look}")).await?)?;
     let (ahead, ticket) = (answer.number(0), before.map(|place| place.ticket).or(answer.number(2)));
-    client.progress.place = ticket.map(|ticket| Place { ticket, ahead });
+    client.progress.place = ticket.map(|ticket| Place { ticket, ahead, has_lock: false });
     let line_has_moved = std::mem::replace(&mut polling.last_ticket, ahead) != ahead;
     polling.pause = if line_has_moved {
         FIRST_POLL
@@ -86,10 +93,16 @@ async fn queue(
     Ok(ticket.and(answer.number::<usize>(1)).map(|ahead| ahead + 1))
 }
 
+/// SQL that gives up a place in line that `take` left behind.
+pub fn tidy_up(client: &mut Client) -> String {
+    let spent = client.progress.spent_ticket.take().zip(locks(client).last());
+    spent.map_or(String::new(), |(ticket, lock)| format!("SELECT {};", lock.leave_line(ticket)))
+}
+
 pub async fn wait(client: &mut Client, limit: Duration, polling: &Polling) -> Result<()> {
     let Some(lock) = locks(client).nth(client.progress.held) else { return Ok(()) };
     let until = Moment::now() + limit;
-    while let Some(Place { ticket, ahead }) = client.progress.place {
+    while let Some(Place { ticket, ahead, .. }) = client.progress.place {
         let slice = until.remaining().min(SLICE);
         let blocked = match ahead {
             Some(ahead) => {
@@ -100,7 +113,8 @@ pub async fn wait(client: &mut Client, limit: Duration, polling: &Polling) -> Re
         let answered =
             tokio::time::timeout(slice + PRESENCE, client.exchange(PRESENCE, &blocked)).await;
         let answer = only(answered.map_err(|_| Error::broken("the server fell silent"))??)?;
-        client.progress.place = Some(Place { ticket, ahead: answer.number(0) });
+        let has_lock = answer.is_true(0) && !matches!(lock.mode, Mode::Slots(_));
+        client.progress.place = Some(Place { ticket, ahead: answer.number(0), has_lock });
         if answer.is_true(0) || until.remaining().is_zero() {
             return Ok(());
         }
