@@ -1,1 +1,103 @@
+//! Runs the snippets of `docs/recipes.md` as they stand there.
 
+use crate::prelude::*;
+
+/// The first code block under a heading.
+fn snippet(heading: &str) -> &'static str {
+    let section = include_str!("../../docs/recipes.md")
+        .split("\n## ")
+        .find(|section| section.starts_with(heading))
+        .expect(heading);
+    section.split("```").nth(1).unwrap().split_once('\n').unwrap().1.trim_end()
+}
+
+fn after(snippet: &'static str, start: &str) -> &'static str {
+    snippet.split_once(start).unwrap().1.lines().next().unwrap()
+}
+
+/// Makes a program that notes each of its runs, and then does `more`.
+fn stand_in(w: &World, name: &str, more: &str) {
+    w.write("draft", format!("#!/bin/sh\necho >>{name}.runs ran\n{more}"));
+    w.script(&format!("install draft {name}")).clean();
+}
+
+fn runs(w: &World, name: &str) -> usize {
+    w.read(&format!("{name}.runs")).lines().count()
+}
+
+fn together(w: &World, count: usize, script: &str) {
+    all_clean((0..count).map(|_| w.start_script(script)).collect::<Vec<_>>());
+}
+
+on_every_store! {
+    fn a_crontab_on_several_hosts(w = World::new) {
+        stand_in(&w, "report.sh", "");
+        // A time zone in which it is about noon, so that the day cannot end during the test.
+        let line = format!("TZ=NOON$(($(date -u +%-H) - 12)) {}", after(snippet("A crontab"), "* * * "));
+        together(&w, 3, &line);
+        together(&w, 1, &line);
+        assert_eq!(runs(&w, "report.sh"), 1);
+    }
+
+    fn a_migration_runs_once_per_release(w = World::new) {
+        stand_in(&w, "migrate.sh", "");
+        for release in ["v1", "v2", "v1"] {
+            together(&w, 3, &format!("RELEASE={release}; {}", snippet("A migration")));
+        }
+        assert_eq!(runs(&w, "migrate.sh"), 2);
+    }
+
+    fn a_standby_takes_over_from_the_leader(w = World::new) {
+        stand_in(&w, "scheduler.sh", "exec work $HOST");
+        let unit = |host| w.start_script(&format!("HOST={host} exec {}", after(snippet("A leader"), "ExecStart=")));
+        let leader = unit("one");
+        w.pid("one");
+        let _standby = unit("two");
+        eventually("the standby waits", || w.status("scheduler")["waiters"] == 1);
+        leader.signal(SIGTERM);
+        w.pid("two");
+        assert_eq!(w.most_at_once(), 1);
+    }
+
+    fn a_cache_is_rebuilt_once(w = World::new) {
+        stand_in(&w, "build.sh", "echo content");
+        together(&w, 5, snippet("A cache"));
+        assert_eq!((runs(&w, "build.sh"), w.read("cache.json").as_str()), (1, "content"));
+    }
+
+    fn api_calls_keep_to_the_rate(w = World::new) {
+        stand_in(&w, "call-api.sh", "");
+        let began = Instant::now();
+        together(&w, 11, snippet("A rate-limited"));
+        assert!(runs(&w, "call-api.sh") == 11 && began.elapsed() >= Duration::from_secs(2));
+    }
+
+    fn a_critical_section_loses_no_update(w = World::new) {
+        w.write("counter", "0");
+        together(&w, 8, snippet("A critical section"));
+        assert_eq!(w.read("counter"), "8");
+    }
+
+    fn a_fenced_write_refuses_an_overtaken_job(w = World::new) {
+        let database = World::new(Kind::Postgres);
+        database.ask("CREATE TABLE prices AS SELECT 0 AS amount, 0::bigint AS fence");
+        let write = |amount| w.script(&format!("export DATABASE_URL={} AMOUNT={amount}; {}", database.url, snippet("A fenced"))).clean();
+        write(1);
+        write(2);
+        assert_eq!(database.ask("SELECT amount FROM prices"), "2");
+        database.ask("UPDATE prices SET fence = 2 * fence");
+        write(3);
+        assert_eq!(database.ask("SELECT amount FROM prices"), "2");
+    }
+
+    fn the_ci_and_kubernetes_commands_run(w = World::new) {
+        stand_in(&w, "deploy.sh", "lockrun status --key staging >/dev/null; [ $? = 75 ]");
+        stand_in(&w, "bill.sh", "");
+        let actions = snippet("GitHub Actions");
+        w.script(&format!("GITHUB_ENV=env\n{}", actions.split_once("run: |").unwrap().1.split("- run").next().unwrap())).clean();
+        w.script(&format!("./deploy.sh && . ./env && {}", after(actions, "  run: "))).clean();
+        w.script(after(snippet("GitLab"), "- ")).clean();
+        w.script(&after(snippet("Kubernetes"), "command: ").replace(['[', ']', ','], "")).clean();
+        assert_eq!((runs(&w, "deploy.sh"), runs(&w, "bill.sh")), (2, 1));
+    }
+}

@@ -1,0 +1,132 @@
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_lockrun_global_optspecs
+    string join \n h help k/key= raw-key= w/wait= n/no-wait s/shared slots= rate= replace ttl= grace= pg-scope= lockfile= c/command= once= once-per= max-runtime= on-lost= wait-all url= namespace= connect-timeout= config= E/busy-exit-code= timeout-exit-code= q/quiet v/verbose events= V/version
+end
+
+function __fish_lockrun_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_lockrun_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_lockrun_using_subcommand
+    set -l cmd (__fish_lockrun_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c lockrun -n "__fish_lockrun_needs_command" -s k -l key -d 'Lock to hold; repeat it to hold up to 64' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l raw-key -d 'Lock by the store\'s own identifier: a path, a Redis key, or a PostgreSQL BIGINT or INT,INT' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -s w -l wait -l timeout -d 'Wait this long for the lock, in arrival order [default: no wait]' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l slots -d 'Shared, with at most N such holders (1 to 1024)' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l rate -d 'Allow at most N starts in any span of DUR' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l ttl -d 'The lease: the longest that a silent host keeps the lock (1s to 7days) [default: 30s]' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l grace -d 'Time from SIGTERM to SIGKILL when lockrun stops a job [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l pg-scope -d 'Which kind of advisory lock PostgreSQL holds [default: session]' -r -f -a "session\t'pg_advisory_lock'
+xact\t'pg_advisory_xact_lock, for poolers that roll back a dropped client and reuse its connection'"
+complete -c lockrun -n "__fish_lockrun_needs_command" -l lockfile -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -s c -l command -d 'Run this text with /bin/sh' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l once -d 'Skip the job if a run of this key has succeeded with this ID' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l once-per -d 'Succeed at most once per minute, hour, day, week, month, or a duration that divides a day' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l max-runtime -d 'Stop the job after this long' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l on-lost -d 'What to do when the lock is lost [default: stop]' -r -f -a "stop\t'Stop the job and exit 122'
+retry\t'Stop the job, wait for the lock, and start the job again'
+continue\t'Leave the job running, and take the lock back when possible'"
+complete -c lockrun -n "__fish_lockrun_needs_command" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l namespace -d 'Turn every NAME into NS:NAME' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l connect-timeout -d 'Limit on reaching the store, name lookup included [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l config -d 'Settings file, read ahead of the usual two' -r -F
+complete -c lockrun -n "__fish_lockrun_needs_command" -s E -l busy-exit-code -d 'Exit with this instead of 75 when the lock is busy' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l timeout-exit-code -d 'Exit with this instead of 121 when the wait times out' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l events -d 'Append one JSON line per event' -r -F
+complete -c lockrun -n "__fish_lockrun_needs_command" -s h -d 'Print a one-screen summary'
+complete -c lockrun -n "__fish_lockrun_needs_command" -l help -d 'Print this reference'
+complete -c lockrun -n "__fish_lockrun_needs_command" -s n -l no-wait -d 'Do not wait for the lock'
+complete -c lockrun -n "__fish_lockrun_needs_command" -s s -l shared -d 'Hold the lock beside other shared holders'
+complete -c lockrun -n "__fish_lockrun_needs_command" -l replace -d 'Ask the holder to stop its job, then take over ahead of any waiters'
+complete -c lockrun -n "__fish_lockrun_needs_command" -l wait-all -d 'Keep the lock until the command\'s background processes have ended too'
+complete -c lockrun -n "__fish_lockrun_needs_command" -s q -l quiet -d 'Drop the busy, timeout and skip lines, but no error'
+complete -c lockrun -n "__fish_lockrun_needs_command" -s v -l verbose -d 'Say what lockrun does'
+complete -c lockrun -n "__fish_lockrun_needs_command" -s V -l version -d 'Print version'
+complete -c lockrun -n "__fish_lockrun_needs_command" -a "acquire" -d 'Take a lock for a section of a script, and print a handle'
+complete -c lockrun -n "__fish_lockrun_needs_command" -a "release" -d 'Release a lock taken by `acquire`'
+complete -c lockrun -n "__fish_lockrun_needs_command" -a "status" -d 'Show who holds locks and how many wait'
+complete -c lockrun -n "__fish_lockrun_needs_command" -a "stop" -d 'Ask a lock\'s holders to stop their jobs, and wait until they have'
+complete -c lockrun -n "__fish_lockrun_needs_command" -a "hash" -d 'Print the PostgreSQL advisory lock number for a name'
+complete -c lockrun -n "__fish_lockrun_needs_command" -a "doctor" -d 'Show the settings in force, try the store, and name its weaknesses'
+complete -c lockrun -n "__fish_lockrun_needs_command" -a "completions" -d 'Print a completion script for a shell'
+complete -c lockrun -n "__fish_lockrun_needs_command" -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l pid -d 'End the lock when this process ends, and stop the process if the lock is lost' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l for -d 'End the lock after this long' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s k -l key -d 'Lock to hold; repeat it to hold up to 64' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l raw-key -d 'Lock by the store\'s own identifier: a path, a Redis key, or a PostgreSQL BIGINT or INT,INT' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s w -l wait -l timeout -d 'Wait this long for the lock, in arrival order [default: no wait]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l slots -d 'Shared, with at most N such holders (1 to 1024)' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l rate -d 'Allow at most N starts in any span of DUR' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l ttl -d 'The lease: the longest that a silent host keeps the lock (1s to 7days) [default: 30s]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l grace -d 'Time from SIGTERM to SIGKILL when lockrun stops a job [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l pg-scope -d 'Which kind of advisory lock PostgreSQL holds [default: session]' -r -f -a "session\t'pg_advisory_lock'
+xact\t'pg_advisory_xact_lock, for poolers that roll back a dropped client and reuse its connection'"
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l lockfile -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l namespace -d 'Turn every NAME into NS:NAME' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l connect-timeout -d 'Limit on reaching the store, name lookup included [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l config -d 'Settings file, read ahead of the usual two' -r -F
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s E -l busy-exit-code -d 'Exit with this instead of 75 when the lock is busy' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l timeout-exit-code -d 'Exit with this instead of 121 when the wait times out' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l events -d 'Append one JSON line per event' -r -F
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s h -l help -d 'Print help'
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s n -l no-wait -d 'Do not wait for the lock'
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s s -l shared -d 'Hold the lock beside other shared holders'
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l replace -d 'Ask the holder to stop its job, then take over ahead of any waiters'
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s q -l quiet -d 'Drop the busy, timeout and skip lines, but no error'
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s v -l verbose -d 'Say what lockrun does'
+complete -c lockrun -n "__fish_lockrun_using_subcommand release" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand release" -l namespace -d 'Turn every NAME into NS:NAME' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand release" -l connect-timeout -d 'Limit on reaching the store, name lookup included [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand release" -l config -d 'Settings file, read ahead of the usual two' -r -F
+complete -c lockrun -n "__fish_lockrun_using_subcommand release" -s h -l help -d 'Print help'
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -s k -l key -d 'The lock\'s name' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l raw-key -d 'The store\'s own identifier for the lock' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l namespace -d 'Turn every NAME into NS:NAME' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l connect-timeout -d 'Limit on reaching the store, name lookup included [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l config -d 'Settings file, read ahead of the usual two' -r -F
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l json -d 'Print an array of {key, holders, waiters}'
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -s h -l help -d 'Print help'
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -s k -l key -d 'The lock\'s name' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l raw-key -d 'The store\'s own identifier for the lock' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l namespace -d 'Turn every NAME into NS:NAME' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l connect-timeout -d 'Limit on reaching the store, name lookup included [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l config -d 'Settings file, read ahead of the usual two' -r -F
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l force -d 'Remove the lock whoever holds it; a job may run on until its holder notices'
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -s h -l help -d 'Print help'
+complete -c lockrun -n "__fish_lockrun_using_subcommand hash" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand hash" -l namespace -d 'Turn every NAME into NS:NAME' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand hash" -l connect-timeout -d 'Limit on reaching the store, name lookup included [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand hash" -l config -d 'Settings file, read ahead of the usual two' -r -F
+complete -c lockrun -n "__fish_lockrun_using_subcommand hash" -s h -l help -d 'Print help'
+complete -c lockrun -n "__fish_lockrun_using_subcommand doctor" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand doctor" -l namespace -d 'Turn every NAME into NS:NAME' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand doctor" -l connect-timeout -d 'Limit on reaching the store, name lookup included [default: 10s]' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand doctor" -l config -d 'Settings file, read ahead of the usual two' -r -F
+complete -c lockrun -n "__fish_lockrun_using_subcommand doctor" -s h -l help -d 'Print help'
+complete -c lockrun -n "__fish_lockrun_using_subcommand completions" -s h -l help -d 'Print help'
+complete -c lockrun -n "__fish_lockrun_using_subcommand help; and not __fish_seen_subcommand_from acquire release status stop hash doctor completions help" -f -a "acquire" -d 'Take a lock for a section of a script, and print a handle'
+complete -c lockrun -n "__fish_lockrun_using_subcommand help; and not __fish_seen_subcommand_from acquire release status stop hash doctor completions help" -f -a "release" -d 'Release a lock taken by `acquire`'
+complete -c lockrun -n "__fish_lockrun_using_subcommand help; and not __fish_seen_subcommand_from acquire release status stop hash doctor completions help" -f -a "status" -d 'Show who holds locks and how many wait'
+complete -c lockrun -n "__fish_lockrun_using_subcommand help; and not __fish_seen_subcommand_from acquire release status stop hash doctor completions help" -f -a "stop" -d 'Ask a lock\'s holders to stop their jobs, and wait until they have'
+complete -c lockrun -n "__fish_lockrun_using_subcommand help; and not __fish_seen_subcommand_from acquire release status stop hash doctor completions help" -f -a "hash" -d 'Print the PostgreSQL advisory lock number for a name'
+complete -c lockrun -n "__fish_lockrun_using_subcommand help; and not __fish_seen_subcommand_from acquire release status stop hash doctor completions help" -f -a "doctor" -d 'Show the settings in force, try the store, and name its weaknesses'
+complete -c lockrun -n "__fish_lockrun_using_subcommand help; and not __fish_seen_subcommand_from acquire release status stop hash doctor completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c lockrun -n "__fish_lockrun_using_subcommand help; and not __fish_seen_subcommand_from acquire release status stop hash doctor completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
