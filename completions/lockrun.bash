@@ -71,7 +71,7 @@ _lockrun() {
 
     case "${cmd}" in
         lockrun)
-            opts="-h -k -w -n -s -c -E -q -v -V --help --key --raw-key --timeout --wait --no-wait --shared --slots --rate --replace --ttl --grace --pg-scope --lockfile --command --once --once-per --max-runtime --on-lost --wait-all --url --namespace --connect-timeout --config --busy-exit-code --timeout-exit-code --quiet --verbose --events --version acquire release status stop hash doctor completions help"
+            opts="-h -k -w -n -s -c -E -q -v -V --help --key --raw-key --timeout --wait --no-wait --shared --slots --rate --replace --ttl --grace --pg-scope --command --once --once-per --max-runtime --on-lost --wait-all --url --namespace --connect-timeout --config --busy-exit-code --timeout-exit-code --quiet --verbose --events --version acquire release status stop hash doctor completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -119,10 +119,6 @@ _lockrun() {
                     ;;
                 --pg-scope)
                     COMPREPLY=($(compgen -W "session xact" -- "${cur}"))
-                    return 0
-                    ;;
-                --lockfile)
-                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --command)

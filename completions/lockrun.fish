@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_lockrun_global_optspecs
-    string join \n h help k/key= raw-key= w/wait= n/no-wait s/shared slots= rate= replace ttl= grace= pg-scope= lockfile= c/command= once= once-per= max-runtime= on-lost= wait-all url= namespace= connect-timeout= config= E/busy-exit-code= timeout-exit-code= q/quiet v/verbose events= V/version
+    string join \n h help k/key= raw-key= w/wait= n/no-wait s/shared slots= rate= replace ttl= grace= pg-scope= c/command= once= once-per= max-runtime= on-lost= wait-all url= namespace= connect-timeout= config= E/busy-exit-code= timeout-exit-code= q/quiet v/verbose events= V/version
 end
 
 function __fish_lockrun_needs_command
@@ -33,7 +33,6 @@ complete -c lockrun -n "__fish_lockrun_needs_command" -l ttl -d 'The lease: the 
 complete -c lockrun -n "__fish_lockrun_needs_command" -l grace -d 'Time from SIGTERM to SIGKILL when lockrun stops a job [default: 10s]' -r
 complete -c lockrun -n "__fish_lockrun_needs_command" -l pg-scope -d 'Which kind of advisory lock PostgreSQL holds [default: session]' -r -f -a "session\t'pg_advisory_lock'
 xact\t'pg_advisory_xact_lock, for poolers that roll back a dropped client and reuse its connection'"
-complete -c lockrun -n "__fish_lockrun_needs_command" -l lockfile -r
 complete -c lockrun -n "__fish_lockrun_needs_command" -s c -l command -d 'Run this text with /bin/sh' -r
 complete -c lockrun -n "__fish_lockrun_needs_command" -l once -d 'Skip the job if a run of this key has succeeded with this ID' -r
 complete -c lockrun -n "__fish_lockrun_needs_command" -l once-per -d 'Succeed at most once per minute, hour, day, week, month, or a duration that divides a day' -r
@@ -57,14 +56,14 @@ complete -c lockrun -n "__fish_lockrun_needs_command" -l wait-all -d 'Keep the l
 complete -c lockrun -n "__fish_lockrun_needs_command" -s q -l quiet -d 'Drop the busy, timeout and skip lines, but no error'
 complete -c lockrun -n "__fish_lockrun_needs_command" -s v -l verbose -d 'Say what lockrun does'
 complete -c lockrun -n "__fish_lockrun_needs_command" -s V -l version -d 'Print version'
-complete -c lockrun -n "__fish_lockrun_needs_command" -a "acquire" -d 'Take a lock for a section of a script, and print a handle'
-complete -c lockrun -n "__fish_lockrun_needs_command" -a "release" -d 'Release a lock taken by `acquire`'
-complete -c lockrun -n "__fish_lockrun_needs_command" -a "status" -d 'Show who holds locks and how many wait'
-complete -c lockrun -n "__fish_lockrun_needs_command" -a "stop" -d 'Ask a lock\'s holders to stop their jobs, and wait until they have'
-complete -c lockrun -n "__fish_lockrun_needs_command" -a "hash" -d 'Print the PostgreSQL advisory lock number for a name'
-complete -c lockrun -n "__fish_lockrun_needs_command" -a "doctor" -d 'Show the settings in force, try the store, and name its weaknesses'
-complete -c lockrun -n "__fish_lockrun_needs_command" -a "completions" -d 'Print a completion script for a shell'
-complete -c lockrun -n "__fish_lockrun_needs_command" -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c lockrun -n "__fish_lockrun_needs_command" -f -a "acquire" -d 'Take a lock for a section of a script, and print a handle'
+complete -c lockrun -n "__fish_lockrun_needs_command" -f -a "release" -d 'Release a lock taken by `acquire`'
+complete -c lockrun -n "__fish_lockrun_needs_command" -f -a "status" -d 'Show who holds locks and how many wait'
+complete -c lockrun -n "__fish_lockrun_needs_command" -f -a "stop" -d 'Ask a lock\'s holders to stop their jobs, and wait until they have'
+complete -c lockrun -n "__fish_lockrun_needs_command" -f -a "hash" -d 'Print the PostgreSQL advisory lock number for a name'
+complete -c lockrun -n "__fish_lockrun_needs_command" -f -a "doctor" -d 'Show the settings in force, try the store, and name its weaknesses'
+complete -c lockrun -n "__fish_lockrun_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c lockrun -n "__fish_lockrun_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l pid -d 'End the lock when this process ends, and stop the process if the lock is lost' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l for -d 'End the lock after this long' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s k -l key -d 'Lock to hold; repeat it to hold up to 64' -r

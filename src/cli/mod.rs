@@ -7,7 +7,7 @@ pub use errors::one_line;
 use crate::duration;
 use crate::lock::{OnLost, Once, Period, Rate, Wait};
 use crate::store::PgScope;
-use clap::{ArgAction, Args, Parser, Subcommand, ValueHint, value_parser};
+use clap::{ArgAction, Args, Parser, Subcommand, value_parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -137,10 +137,10 @@ pub(crate) struct LockArgs {
 #[command(next_help_heading = "Job")]
 pub(crate) struct JobArgs {
     /// The command and its arguments
-    #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandName)]
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "command")]
     pub words: Vec<OsString>,
     /// Run this text with /bin/sh
-    #[arg(short, long, value_name = "TEXT", conflicts_with = "words")]
+    #[arg(short, long, value_name = "TEXT")]
     pub command: Option<OsString>,
     /// Skip the job if a run of this key has succeeded with this ID
     #[arg(long, value_name = "ID", conflicts_with_all = ["shared", "slots", "replace"])]
@@ -220,7 +220,7 @@ pub(crate) struct ReleaseArgs {
     pub handle: String,
     #[command(flatten)]
     pub help: Help,
-    /// Accepted so that one set of options serves `acquire` and `release`; the holder knows its store
+    // Accepted so that one set of options serves `acquire` too. The holder knows its store.
     #[command(flatten)]
     pub store: StoreArgs,
 }
@@ -293,6 +293,20 @@ pub(crate) struct Help {
     /// Print help
     #[arg(short, long, action = ArgAction::Help)]
     help: (),
+}
+
+impl Cli {
+    /// Without COMMAND, which zsh's script would take a subcommand for, and without hidden options.
+    pub(crate) fn for_completion() -> clap::Command {
+        let whole = <Self as clap::CommandFactory>::command();
+        let options = whole
+            .get_arguments()
+            .filter(|argument| !argument.is_positional() && !argument.is_hide_set());
+        let bare = clap::Command::new("lockrun")
+            .version(env!("CARGO_PKG_VERSION"))
+            .disable_help_flag(true);
+        bare.args(options).subcommands(whole.get_subcommands().cloned())
+    }
 }
 
 impl StoreArgs {

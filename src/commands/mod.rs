@@ -13,7 +13,7 @@ use crate::report::{Reporter, page};
 use crate::settings::{Flags, Settings};
 use crate::store::{Claim, Owner, PgScope, Store};
 use crate::sys::signals::{self, SIGINT, SIGPIPE};
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use std::ffi::OsString;
 
 /// A command that fails has an outcome too.
@@ -49,7 +49,7 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
         }),
         Some(Action::Completions(args)) => plainly(|_| {
             let mut script = Vec::new();
-            clap_complete::generate(args.shell, &mut Cli::command(), "lockrun", &mut script);
+            clap_complete::generate(args.shell, &mut Cli::for_completion(), "lockrun", &mut script);
             print(&String::from_utf8_lossy(&script))
         }),
     }

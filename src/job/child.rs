@@ -11,7 +11,7 @@ use crate::sys::kill_switch::KillSwitch;
 use crate::sys::process::{self, Change, Pid};
 use crate::sys::signals::{self, SIGCONT, SIGKILL, SIGSTOP, Signal};
 use crate::sys::spawn::spawn;
-use crate::sys::tree::{self, Tree};
+use crate::sys::tree::Tree;
 use async_trait::async_trait;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
@@ -179,10 +179,8 @@ impl Job for Child {
         self.birth.link.send(&Note::Settled);
     }
 
-    /// If the command is still suspended, the front could not be. Without lockrun, the kernel would
-    /// have refused the command that as well.
-    fn resume(&mut self) {
-        if self.is_suspended && !self.is_frozen && tree::is_stopped(self.pid) {
+    fn refuse_suspension(&mut self) {
+        if self.is_suspended && !self.is_frozen {
             self.send(Target::Group, SIGCONT);
         }
     }

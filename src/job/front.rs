@@ -123,12 +123,11 @@ impl Front<'_> {
 
     /// Shows the caller's shell a stopped job, unless that is old news or no shell could resume it.
     fn suspend(&self, signal: Signal, command: Option<Pid>) {
-        if command.is_none_or(tree::is_stopped)
-            && !process::is_session_leaders(process::own_group())
-        {
-            signals::take_default_action(signal);
+        if command.is_none_or(tree::is_stopped) {
+            let has_shell = !process::is_session_leaders(process::own_group());
+            self.link
+                .send(&Order::Awake { was_suspended: has_shell && signals::suspend_self(signal) });
         }
-        self.link.send(&Order::Resumed);
     }
 
     fn stand_in(mut self, fatal: Signal) -> io::Result<Outcome> {

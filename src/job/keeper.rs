@@ -176,7 +176,7 @@ impl Keeper<'_> {
         self.inbox.send(&Note::Suspend { signal, command: None });
         while !self.inbox.is_orphaned() {
             match self.inbox.next().await {
-                Input::Order(Order::Resumed) => return None,
+                Input::Order(Order::Awake { .. }) => return None,
                 Input::Order(Order::Signal { signal, .. }) if self.inbox.is_fatal(signal) => {
                     return Some(interrupted(signal));
                 }

@@ -40,9 +40,15 @@ pub enum Note {
 /// From the front.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Signal { signal: Signal, to_group: bool },
+    Signal {
+        signal: Signal,
+        to_group: bool,
+    },
     Synced,
-    Resumed,
+    /// Answers `Note::Suspend`.
+    Awake {
+        was_suspended: bool,
+    },
 }
 
 /// An end is never closed: the two processes share their descriptors.

@@ -34,8 +34,8 @@ pub trait Job {
     fn interpret(&self, signal: Signal, to_group: bool, inbox: &Inbox) -> Event;
     /// The job has outlasted `SETTLE`.
     fn settle(&mut self) {}
-    /// The front is running again after it was asked to suspend itself.
-    fn resume(&mut self) {}
+    /// The front could not be suspended. Without lockrun, the kernel would have refused the job too.
+    fn refuse_suspension(&mut self) {}
     fn dismiss_guests(&mut self) {}
     /// The lock has been given up.
     fn conclude(&mut self, _verdict: Verdict) {}
@@ -108,8 +108,8 @@ impl<'a> Supervisor<'a> {
             Input::Order(Order::Signal { signal, to_group }) => {
                 return Some(self.job.interpret(signal, to_group, self.inbox));
             }
-            Input::Order(Order::Resumed) => self.job.resume(),
-            Input::Order(Order::Synced) | Input::Wake => {}
+            Input::Order(Order::Awake { was_suspended: false }) => self.job.refuse_suspension(),
+            Input::Order(Order::Synced | Order::Awake { .. }) | Input::Wake => {}
         }
         None
     }

@@ -43,6 +43,16 @@ pub fn take_default_action(signal: Signal) {
     change_mask(libc::SIG_SETMASK, &before);
 }
 
+/// False if the kernel refused, as it does in a process group that no shell could resume.
+pub fn suspend_self(signal: Signal) -> bool {
+    use nix::sys::resource::{UsageWho, getrusage};
+    let sleeps =
+        || getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.voluntary_context_switches());
+    let before = sleeps();
+    take_default_action(signal);
+    sleeps() != before
+}
+
 pub fn ignore(signal: Signal) {
     set_disposition(signal, libc::SIG_IGN);
 }

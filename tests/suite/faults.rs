@@ -78,6 +78,7 @@ on_every_store! {
 
     fn a_loser_never_touches_the_next_holders_lock(w = World::new) {
         let loser = w.hold("-k a --ttl 1h", "first");
+        loser.own_processes();
         let next = w.queue("-k a -- hold second", 1);
         forget(&w);
         w.pid("second");

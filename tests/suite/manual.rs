@@ -99,11 +99,14 @@ fn completions_work_in_real_shells() {
     w.write("bashrc", format!(". ./lockrun.bash; {show}; PS1='in bash> '"));
     w.write(
         ".zshrc",
-        format!("fpath=(. $fpath); autoload compinit; compinit -u -D; {show}; PS1='in zsh> '"),
+        format!("fpath=($PWD $fpath); autoload compinit; compinit -u -D; {show}; PS1='in zsh> '"),
     );
-    for (start, prompt) in [("bash --rcfile bashrc\n", "in bash>"), ("zsh -d\n", "in zsh>")] {
+    for (start, prompt, joint) in
+        [("bash --rcfile bashrc\n", "in bash>", ' '), ("zsh -d\n", "in zsh>", '=')]
+    {
         terminal.press(start).expect(prompt);
-        terminal.press("lockrun --on-l\tret\t\n").expect("got --on-lost retry");
+        terminal.press("lockrun --on-l\tret\t\n").expect(&format!("got --on-lost{joint}retry"));
+        terminal.expect(prompt);
         terminal.press("lockrun sto\t--fo\t\n").expect("got stop --force");
     }
     let fish = w.script("fish --no-config -c 'source lockrun.fish; complete -C \"lockrun --on-lost ret\"; complete -C \"lockrun stop --fo\"'").clean();

@@ -174,7 +174,7 @@ fn the_roles_own_settings_end_no_healthy_wait_or_hold() {
     w.ask(
         "CREATE ROLE hasty LOGIN; ALTER ROLE hasty SET default_transaction_isolation = serializable; \
          ALTER ROLE hasty SET default_transaction_read_only = on; ALTER ROLE hasty SET search_path = ''; \
-         DO $$ DECLARE setting text; BEGIN FOR setting IN SELECT name FROM pg_settings WHERE name ~ '^(statement|lock|transaction|idle.*)_timeout$' \
+         DO $$ DECLARE setting text; BEGIN FOR setting IN SELECT name FROM pg_settings WHERE name ~ '^(statement|lock|transaction|idle.*session)_timeout$' \
          LOOP EXECUTE format('ALTER ROLE hasty SET %I = 300', setting); END LOOP; END $$",
     );
     let holder = w.hold(&format!("--url {url} -k a -v"), "first");

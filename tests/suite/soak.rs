@@ -137,18 +137,33 @@ impl Soak<'_> {
         }
     }
 
-    fn judge(&self) {
-        let mut spans = self.w.spans();
-        for name in &self.dropped {
-            spans.entry(name.clone()).and_modify(|(_, end)| *end -= FREEZE_LIMIT);
+    /// A dropped job may be frozen, and later thawed to get its SIGTERM. It runs twice, then.
+    fn running_spans(&self) -> Vec<(String, (f64, f64))> {
+        let mut spans = Vec::new();
+        for (name, beats) in self.w.beats() {
+            let (longest_gap, allowance) = if self.dropped.contains(&name) {
+                (2.0 * FREEZE_LIMIT, FREEZE_LIMIT)
+            } else {
+                (f64::MAX, 0.0)
+            };
+            let stretches = beats.chunk_by(|earlier, later| later - earlier < longest_gap);
+            spans.extend(
+                stretches
+                    .map(|beats| (name.clone(), (beats[0], beats[beats.len() - 1] - allowance))),
+            );
         }
+        spans
+    }
+
+    fn judge(&self) {
+        let spans = self.running_spans();
         let parts =
             |name: &str| (name.chars().next().unwrap(), name.split('-').nth(1).unwrap().to_owned());
-        for (name, &(start, _)) in &spans {
+        for (name, (start, _)) in &spans {
             let (mode, keys) = parts(name);
-            let beside = spans.iter().filter(|(other, (from, until))| {
-                *other != name && *from <= start && start <= *until
-            });
+            let beside = spans
+                .iter()
+                .filter(|(other, (from, until))| other != name && from <= start && start <= until);
             let modes: Vec<_> = beside
                 .map(|(other, _)| (parts(other), other))
                 .filter(|((_, theirs), _)| theirs.contains(&keys[..1]))
@@ -158,7 +173,8 @@ impl Soak<'_> {
             let exclusive = mode == 'x' || modes.iter().any(|((mode, _), _)| *mode == 'x');
             assert!(
                 slots <= 2 && (modes.is_empty() || !exclusive),
-                "overlap: {name} started beside {modes:?}"
+                "overlap: {name} started beside {modes:?}; dropped: {:?}",
+                self.dropped
             );
         }
         let mut highest_exclusive = 0;

@@ -51,15 +51,14 @@ on_every_store! {
 
     fn ctrl_z_keeps_the_lock_and_fg_resumes(w = World::new) {
         let mut terminal = Terminal::open(&w);
-        terminal.press("lockrun -k a --ttl 1 -c 'echo name?; read x; echo hello $x'\n").expect("name?");
+        terminal.press("lockrun -k a --ttl 1 -c 'echo name?; while read x; do echo hello $x; done'\n").expect("name?");
         for _ in 0..2 {
+            settled_front(&w);
             terminal.press("\x1a").expect("Stopped");
             w.run("-k a --wait 1.2 -- true").exits(121);
-            let front = w.holder_pid("a");
-            terminal.press("fg\n");
-            eventually("it runs again", || state(front) != Some('T'));
+            terminal.press("fg\nworld\n").expect("hello world");
         }
-        terminal.press("world\n").expect("hello world");
+        terminal.press("\x04");
         terminal.press("echo ended $?\n").expect("ended 0");
     }
 

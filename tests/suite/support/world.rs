@@ -241,14 +241,21 @@ impl World {
         read().unwrap()
     }
 
-    /// The first and last time that each `work` job wrote, in seconds.
-    pub fn spans(&self) -> BTreeMap<String, (f64, f64)> {
-        let mut spans = BTreeMap::new();
+    /// The times that each `work` job wrote, in seconds.
+    pub fn beats(&self) -> BTreeMap<String, Vec<f64>> {
+        let mut beats = BTreeMap::<_, Vec<_>>::new();
         for (name, time) in self.read("work.log").lines().filter_map(|line| line.rsplit_once(' ')) {
-            let time = time.parse().unwrap();
-            spans.entry(name.to_owned()).or_insert((time, time)).1 = time;
+            beats.entry(name.to_owned()).or_default().push(time.parse().unwrap());
         }
-        spans
+        beats
+    }
+
+    /// Each job's first and last time.
+    pub fn spans(&self) -> BTreeMap<String, (f64, f64)> {
+        self.beats()
+            .into_iter()
+            .map(|(name, beats)| (name, (beats[0], beats[beats.len() - 1])))
+            .collect()
     }
 
     /// The most jobs that ran at one time, by their own timestamps.
