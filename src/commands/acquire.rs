@@ -8,14 +8,14 @@ use crate::lock::{OnLost, Request};
 use crate::outcome::{Exit, Kind};
 use crate::report::Reporter;
 use crate::sys::process::{self, Descriptors};
-use crate::sys::signals::{self, SIGKILL};
+use crate::sys::signals::{self, SIGTERM};
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 
 /// Leaves the holder in the background, and stays only until it has the lock or has failed.
 pub fn acquire(args: AcquireArgs, outer: StoreArgs) -> Exit {
     let started = std::io::pipe().and_then(|(handle, announce)| {
         let holder =
-            process::fork(Descriptors::Copied, SIGKILL, move || hold(args, outer, &announce))?;
+            process::fork(Descriptors::Copied, SIGTERM, move || hold(args, outer, &announce))?;
         let mut line = String::new();
         BufReader::new(handle).read_line(&mut line).map(|_| (holder, line))
     });
@@ -34,21 +34,24 @@ fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
         .and_then(|settings| {
             let work = match args.pid {
                 Some(pid) => {
-                    signals::send(pid, 0).map_err(|error| {
-                        Kind::Usage.because(format!("cannot guard --pid {pid}: {error}"))
-                    })?;
-                    Work::Section(pid)
+                    let exit = signals::send(pid, 0).and_then(|()| process::watch(pid));
+                    Work::Section(
+                        pid,
+                        exit.map_err(|error| {
+                            Kind::Usage.because(format!("cannot guard --pid {pid}: {error}"))
+                        })?,
+                    )
                 }
                 None => Work::Span(args.lease.unwrap_or_default()),
             };
             let request =
                 Request::new(&args.lock, &settings, "acquire".into(), OnLost::Stop, None)?;
             reporter.name_keys(&request.claim.keys);
-            // Out of the script's session, so that its Ctrl-C or hang-up does not end the lock early.
-            rustix::process::setsid().map_err(std::io::Error::from)?;
             let detach = |handle: &str| {
                 process::outlive_parent();
-                let _ = process::let_go_of_inherited_descriptors();
+                // Out of the script's session, so that its Ctrl-C or hang-up does not end the lock early.
+                let _ = rustix::process::setsid();
+                process::let_go_of_inherited_descriptors(None);
                 let _ = { announce }.write_all(format!("{handle}\n").as_bytes());
             };
             Ok(front::run(

@@ -50,7 +50,8 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
         Some(Action::Completions(args)) => plainly(|_| {
             let mut script = Vec::new();
             clap_complete::generate(args.shell, &mut Cli::for_completion(), "lockrun", &mut script);
-            print(&String::from_utf8_lossy(&script))
+            // As generated, fish offers nothing while an option still lacks its value.
+            print(&String::from_utf8_lossy(&script).replacen("or return\n", "or return 0\n", 1))
         }),
     }
 }

@@ -10,7 +10,7 @@ use crate::outcome::{Kind, Outcome};
 use crate::sys::kill_switch::KillSwitch;
 use crate::sys::process::{self, Change, Pid};
 use crate::sys::signals::{self, SIGCONT, SIGKILL, SIGSTOP, Signal};
-use crate::sys::spawn::spawn;
+use crate::sys::spawn::{NewGroup, spawn};
 use crate::sys::tree::Tree;
 use async_trait::async_trait;
 use std::ffi::OsString;
@@ -53,7 +53,7 @@ pub struct Child {
     /// Stopped by job control, as opposed to by us.
     is_suspended: bool,
     is_frozen: bool,
-    _kill_switch: Option<KillSwitch>,
+    kill_switches: Vec<KillSwitch>,
 }
 
 impl Child {
@@ -64,16 +64,15 @@ impl Child {
         door: Option<Door>,
         birth: Birth,
     ) -> Result<Self, Outcome> {
-        let callers = match placement {
-            Placement::Own => None,
-            Placement::Callers(group) => Some(group),
+        let (group, new_group) = match placement {
+            Placement::Own => NewGroup::create().map(|group| (group.id, Some(group)))?,
+            Placement::Callers(group) => (group, None),
         };
-        let pid = spawn(command, variables, callers, &birth.inherited)
+        let pid = spawn(command, variables, group, &birth.inherited)
             .map_err(|error| cannot_run(&command[0], &error))?;
-        let group = callers.unwrap_or(pid);
-        // A group that someone else leads holds the calling script too.
-        let kill_switch =
-            [pid, birth.front].contains(&group).then(|| KillSwitch::arm(group).ok()).flatten();
+        // A group that the caller leads holds the calling script too.
+        let is_ours = new_group.is_some() || group == birth.front;
+        let kill_switches = is_ours.then(|| KillSwitch::arm(group)).into_iter().flatten().collect();
         Ok(Self {
             pid,
             group,
@@ -84,7 +83,7 @@ impl Child {
             has_ended: false,
             is_suspended: false,
             is_frozen: false,
-            _kill_switch: kill_switch,
+            kill_switches,
         })
     }
 
@@ -165,17 +164,22 @@ impl Job for Child {
     }
 
     fn interpret(&self, signal: Signal, to_group: bool, inbox: &Inbox) -> Event {
-        let target = match (to_group, self.placement) {
-            (false, _) => Some(Target::Command),
-            (true, Placement::Own) => Some(Target::Group),
-            (true, Placement::Callers(group)) => {
-                (inbox.also_heard(signal) && group != 0).then_some(Target::Command)
-            }
+        let command_has_left = !self.has_ended && process::group_of(self.pid) != Some(self.group);
+        // A keeper that could not leave the caller's group hears what is sent to it.
+        let sent_to_each = self.group != 0 && inbox.also_heard(signal);
+        let target = match self.placement {
+            _ if !to_group || sent_to_each || command_has_left => Some(Target::Command),
+            Placement::Own => Some(Target::Group),
+            Placement::Callers(_) => None,
         };
         Event::Signal { signal, target, fatal: inbox.is_fatal(signal) }
     }
 
     fn settle(&mut self) {
+        // As timeout(1) and setsid(1) do.
+        if process::group_of(self.pid) == Some(self.pid) {
+            self.kill_switches.extend(KillSwitch::arm(self.pid));
+        }
         self.birth.link.send(&Note::Settled);
     }
 

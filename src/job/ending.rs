@@ -18,7 +18,7 @@ pub enum Cause {
 pub struct Ending {
     pub exit: Exit,
     pub cause: Option<Cause>,
-    /// A signal asked for the end.
+    /// A signal asked for the end, so the job must not be started again.
     pub signalled: bool,
     pub ran_unprotected: bool,
     pub lease: Option<Lease>,

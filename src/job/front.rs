@@ -4,7 +4,7 @@ use super::keeper::{self, Birth};
 use super::link::{self, FrontEnd, Note, Order};
 use super::witness::Witness;
 use super::{Plan, Work, block_on};
-use crate::lock::{Key, renewal};
+use crate::lock::{Key, OnLost, renewal};
 use crate::outcome::{Exit, Kind, Outcome};
 use crate::report::Reporter;
 use crate::store::Claim;
@@ -13,6 +13,7 @@ use crate::sys::signals::{self, Inherited, Received, SIGCHLD, SIGCONT, SIGKILL, 
 use crate::sys::tree::{self, Tree};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 struct Front<'a> {
@@ -110,12 +111,19 @@ impl Front<'_> {
                 self.reporter.flush_then(move || link.send(&Order::Synced));
             }
             Note::Holding { handle } => {
-                if let Work::Section(pid) = self.plan.work {
-                    self.job = Tree::rooted_at(pid);
+                if let Work::Section(pid, _) = self.plan.work {
+                    self.job = Tree::rooted_at(pid, process::id());
                 }
+                self.reporter.close_files();
                 (self.on_holding)(&handle);
             }
-            Note::Settled => self.witness = self.witness.take().or_else(|| Witness::start().ok()),
+            Note::Settled => {
+                self.witness = self.witness.take().or_else(|| Witness::start(self.keeper).ok());
+                // From here on, a pipe ends when the job closes it. A job that may start again needs ours.
+                if self.plan.request.on_lost != OnLost::Retry {
+                    process::let_go_of_inherited_descriptors(Some(io::stderr().as_raw_fd()));
+                }
+            }
             Note::Suspend { signal, command } => self.suspend(signal, command),
             Note::Done(outcome) => self.outcome = Some(outcome),
         }
@@ -136,6 +144,7 @@ impl Front<'_> {
             std::thread::sleep(Duration::from_millis(pause));
         }
         while process::reap().is_some() {}
+        crate::sys::kill_switch::disarm_all();
         // File locks and connections end when we exit. A lock that outlives them ends by its token.
         let request = &self.plan.request;
         let mut store = request.address.open(Claim { keys: self.keys, ..request.claim.clone() });

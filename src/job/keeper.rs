@@ -106,6 +106,7 @@ impl Keeper<'_> {
             biased;
             interruption = self.interruption() => Err(interruption),
             () = nesting.outer_lock_ended() => Err(Interruption::OuterLockEnded),
+            () = self.plan.work.is_moot() => Ok(Err(Kind::Usage.because("the process named by --pid ended during the wait"))),
             verdict = admission => self.last_call(began).await.map(|()| verdict),
         };
         let refusal = match waited {
@@ -230,7 +231,7 @@ impl Keeper<'_> {
         let (claim, fence) = (&self.plan.request.claim, nesting.fence(fence));
         let door = Door::open(&claim.owner.token);
         let Work::Command(command) = &self.plan.work else {
-            let section = Section::new(&self.plan.work, door?)?;
+            let section = Section::new(&self.plan.work, door?, self.inbox.birth.front)?;
             self.inbox
                 .send(&Note::Holding { handle: format!("{}.{}", fence.0, claim.owner.token) });
             return Ok(Box::new(section));

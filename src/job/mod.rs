@@ -20,15 +20,29 @@ mod witness;
 use crate::lock::Request;
 use crate::sys::process::Pid;
 use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 /// What the lock protects.
 pub enum Work {
     Command(Vec<OsString>),
-    /// Part of a process that is already running.
-    Section(Pid),
+    /// Part of a process that is already running, and what tells of its end.
+    Section(Pid, OwnedFd),
     /// Whatever happens until this much time has passed.
     Span(Duration),
+}
+
+impl Work {
+    /// Returns if there is nothing left to protect.
+    async fn is_moot(&self) {
+        if let Self::Section(_, exit) = self
+            && let Ok(exit) = crate::sys::readable(exit.as_fd())
+            && exit.readable().await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
+    }
 }
 
 pub struct Plan {

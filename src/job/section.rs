@@ -8,7 +8,7 @@ use super::supervisor::Job;
 use crate::lock::renewal::Report;
 use crate::outcome::Exit;
 use crate::sys::clock::Moment;
-use crate::sys::process::{self, Pid};
+use crate::sys::process::Pid;
 use crate::sys::signals::{SIGKILL, SIGTERM, Signal};
 use crate::sys::tree::Tree;
 use async_trait::async_trait;
@@ -37,12 +37,12 @@ pub struct Section {
 }
 
 impl Section {
-    pub fn new(work: &Work, door: Door) -> io::Result<Self> {
-        let (end, tree) = match *work {
-            Work::Section(pid) => {
-                (End::Exit(crate::sys::readable(process::watch(pid)?)?), Tree::rooted_at(pid))
+    pub fn new(work: &Work, door: Door, front: Pid) -> io::Result<Self> {
+        let (end, tree) = match work {
+            Work::Section(pid, exit) => {
+                (End::Exit(crate::sys::readable(exit.try_clone()?)?), Tree::rooted_at(*pid, front))
             }
-            Work::Span(span) => (End::Time(Moment::now() + span), Tree::default()),
+            Work::Span(span) => (End::Time(Moment::now() + *span), Tree::default()),
             Work::Command(_) => return Err(io::ErrorKind::InvalidInput.into()),
         };
         Ok(Self {

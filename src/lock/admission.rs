@@ -1,5 +1,6 @@
 //! From asking for a lock to being allowed to start the job.
 
+use super::rate_line::RateLine;
 use super::{Key, Lease, Request, Wait, steering};
 use crate::duration;
 use crate::outcome::{Kind, Outcome};
@@ -27,6 +28,7 @@ pub struct Admission<'a> {
     /// The keys that the store was opened for. In a nested call they are not the request's.
     keys: &'a [Key],
     observer: &'a dyn Observer,
+    rate_line: RateLine,
     began: Moment,
     /// Failed attempts since the store last answered.
     failures: u32,
@@ -43,14 +45,26 @@ impl<'a> Admission<'a> {
         observer: &'a dyn Observer,
         began: Moment,
     ) -> Self {
-        Self { store, request, keys, observer, began, failures: 0, has_waited: false }
+        Self {
+            store,
+            request,
+            keys,
+            observer,
+            rate_line: RateLine::default(),
+            began,
+            failures: 0,
+            has_waited: false,
+        }
     }
 
     /// Whatever the verdict, the caller must release the store.
     pub async fn run(mut self) -> Verdict {
         loop {
             let error = match self.step().await {
-                Ok(Some(verdict)) => return verdict,
+                Ok(Some(verdict)) => {
+                    self.rate_line.leave().await;
+                    return verdict;
+                }
                 Ok(None) => continue,
                 Err(error) => error,
             };
@@ -76,7 +90,7 @@ impl<'a> Admission<'a> {
             Take::Taken { fence } => self.start(fence, lease).await,
             Take::Busy { key, place } => {
                 self.failures = 0;
-                self.wait_for(&self.keys[key], place).await
+                self.wait_for(key, place).await
             }
             Take::Restarting => {
                 self.announce_wait(
@@ -90,13 +104,19 @@ impl<'a> Admission<'a> {
 
     async fn wait_for(
         &mut self,
-        key: &Key,
+        index: usize,
         place: Option<usize>,
     ) -> store::Result<Option<Verdict>> {
-        let mut limit = self.time_left();
+        let (key, holds_some, mut limit) = (&self.keys[index], index > 0, self.time_left());
         if limit.is_zero() {
             let state = self.look(key).await.map_or("held".into(), |state| self.describe(&state));
             return Ok(Some(Err(self.refusal(&state))));
+        }
+        if holds_some && Error::within(self.patience(), self.store.is_asked_to_stop()).await? {
+            let cause = format!(
+                "`lockrun stop` or --replace ended the wait for {key}, so no job was started"
+            );
+            return Ok(Some(Err(Kind::Stopped.because(cause))));
         }
         let keeps_looking = self.request.replace || self.observer.shows_progress();
         if keeps_looking || !self.has_waited && self.observer.listens() {
@@ -108,8 +128,11 @@ impl<'a> Admission<'a> {
             let place = place.map_or(String::new(), |place| format!("place {place} in line, "));
             self.announce_wait(&format!("{place}{}", self.describe(&state)));
         }
-        if keeps_looking {
+        if keeps_looking || holds_some {
             limit = limit.min(LOOK_EVERY);
+        }
+        if let Some(renewal) = self.rate_line.keep_place().await {
+            limit = limit.min(renewal);
         }
         self.has_waited = true;
         self.store.wait(limit).await.map(|()| None)
@@ -140,8 +163,8 @@ impl<'a> Admission<'a> {
             }
             Error::within(limit, self.store.release()).await?;
             self.announce_wait(&used_up);
-            let pause = if self.observer.shows_progress() { delay.min(LOOK_EVERY) } else { delay };
-            sleep(pause.min(self.time_left())).await;
+            let limit = if self.observer.shows_progress() { LOOK_EVERY } else { Duration::MAX };
+            self.rate_line.wait(request, delay, limit.min(self.time_left())).await?;
             return Ok(None);
         }
         Ok(Some(Ok(Admitted { fence, lease: self.freshen(lease).await? })))

@@ -6,6 +6,7 @@ mod lease;
 mod once;
 mod period;
 mod rate;
+mod rate_line;
 mod record;
 pub mod renewal;
 mod request;

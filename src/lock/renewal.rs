@@ -95,7 +95,11 @@ pub async fn keep(
 async fn take_back(store: &mut dyn Store) -> store::Result<Renewal> {
     Ok(match store.take(Line::StayOut).await? {
         Take::Taken { .. } => Renewal::Retaken,
-        Take::Busy { .. } | Take::Restarting => Renewal::Lost("another holder has it".into()),
+        Take::Busy { .. } | Take::Restarting => {
+            // For the keys that are still ours.
+            store.renew().await?;
+            Renewal::Lost("another holder has it".into())
+        }
     })
 }
 

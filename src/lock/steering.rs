@@ -34,12 +34,9 @@ pub async fn stop(store: &mut dyn Store, mut state: LockState, limit: Duration) 
         state.holders.iter().filter_map(|holder| Some(holder.owner()?.token.clone())).collect();
     let mut pause = FIRST_LOOK;
     while !state.holders.is_empty() {
-        state = Error::within(limit, async {
-            ask_holders_to_stop(store, &state).await?;
-            sleep(pause).await;
-            look(store, &state.key).await
-        })
-        .await?;
+        Error::within(limit, ask_holders_to_stop(store, &state)).await?;
+        sleep(pause).await;
+        state = Error::within(limit, look(store, &state.key)).await?;
         state
             .holders
             .retain(|holder| holder.owner().is_some_and(|owner| tokens.contains(&owner.token)));

@@ -21,6 +21,10 @@ impl Events {
         Self { path: path.to_owned(), file: None }
     }
 
+    pub fn close(&mut self) {
+        self.file = None;
+    }
+
     pub fn append(&mut self, mut event: Value, keys: &[Key], time: Micros) -> Result<()> {
         event["key"] = Key::list(keys, ", ").into();
         event["time"] = format!("{time:.6}").into();

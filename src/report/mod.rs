@@ -65,6 +65,11 @@ impl Reporter {
         self.events = path.map(Events::new);
     }
 
+    /// They are opened again when needed. One may be a pipe whose reader waits for its end.
+    pub fn close_files(&mut self) {
+        self.events.iter_mut().for_each(Events::close);
+    }
+
     pub fn audience(&self) -> Audience {
         let progress = !self.quiet && std::io::stderr().is_terminal();
         Audience {

@@ -130,6 +130,8 @@ pub trait Store {
     async fn survey(&mut self, key: Option<&Key>) -> Result<Vec<LockState>>;
     /// The request may be lost, so it is safe to repeat.
     async fn ask_to_stop(&mut self, key: &Key, holder: &Holder) -> Result<()>;
+    /// For one that holds some keys and waits for another. A holder hears by `renew` and `watch`.
+    async fn is_asked_to_stop(&mut self) -> Result<bool>;
     async fn evict(&mut self, lock: &LockState) -> Result<()>;
 
     /// Makes sure that records can be written, before a job runs that will need one.

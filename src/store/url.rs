@@ -22,11 +22,17 @@ impl Url {
         let (authority, rest) = text.split_at(text.find(['/', '?']).unwrap_or(text.len()));
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         // Otherwise the start of such a password would be taken for the host, and shown.
-        ensure!(
-            authority.is_empty() || !path.contains('@'),
-            "there is an @ after the host; {ENCODE}"
-        );
+        let is_socket_path = authority.is_empty() && !path.contains(':');
+        ensure!(is_socket_path || !path.contains('@'), "there is an @ after the host; {ENCODE}");
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let is_secret = |pair: &str| {
+            pair.split('=').next().is_some_and(|name| name.ends_with("password") || name == "pass")
+        };
+        let mut shown = query.split('&').filter(|pair| !is_secret(pair)).chain([hosts, path]);
+        ensure!(
+            !shown.any(|part| part.contains("password=") || part.contains("pass=")),
+            "a password is out of place; the first parameter follows ?, and each other one follows &"
+        );
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let given = |text: &str| (!text.is_empty()).then(|| decode(text)).transpose();
         Ok(Self {

@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 const F_SETSIG: libc::c_int = 10;
+const F_GETSIG: libc::c_int = 11;
 
 /// Dropping it disarms it.
 pub struct KillSwitch([OwnedFd; 2]);
@@ -28,6 +29,18 @@ impl KillSwitch {
             check(unsafe { libc::fcntl(end.as_raw_fd(), property, value) })?;
         }
         Ok(())
+    }
+}
+
+/// Disarms the switches that a dead process left in the descriptor table that it shared with us.
+pub fn disarm_all() {
+    for fd in super::process::open_descriptors() {
+        // SAFETY: these commands take an integer, and only a switch has SIGKILL as its signal.
+        unsafe {
+            if libc::fcntl(fd, F_GETSIG) == libc::SIGKILL {
+                libc::fcntl(fd, libc::F_SETFL, 0);
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::outcome::Exit;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 
 pub type Pid = i32;
 
@@ -150,12 +150,17 @@ pub fn reserve_standard_descriptors() {
     }
 }
 
-/// Points every inherited descriptor at /dev/null, so that nobody waits for this process to close
-/// a pipe.
-pub fn let_go_of_inherited_descriptors() -> io::Result<()> {
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-    for entry in std::fs::read_dir("/proc/self/fd")? {
-        let Ok(fd) = entry?.file_name().to_string_lossy().parse() else { continue };
+pub(super) fn open_descriptors() -> Vec<RawFd> {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Points the inherited descriptors at /dev/null, so that nobody waits for lockrun to close a pipe.
+pub fn let_go_of_inherited_descriptors(keep: Option<RawFd>) {
+    let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") else {
+        return;
+    };
+    for fd in open_descriptors().into_iter().filter(|&fd| Some(fd) != keep) {
         // SAFETY: lockrun opens everything with CLOEXEC, so no Rust value owns a descriptor without it.
         unsafe {
             if libc::fcntl(fd, libc::F_GETFD) == 0 {
@@ -163,5 +168,4 @@ pub fn let_go_of_inherited_descriptors() -> io::Result<()> {
             }
         }
     }
-    Ok(())
 }

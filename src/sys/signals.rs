@@ -57,13 +57,6 @@ pub fn ignore(signal: Signal) {
     set_disposition(signal, libc::SIG_IGN);
 }
 
-/// Takes a blocked signal off this process, and says whether it was pending.
-pub fn consume(signal: Signal) -> bool {
-    let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the set and the time outlive the call, and the info pointer may be null.
-    unsafe { libc::sigtimedwait(&only(signal), ptr::null_mut(), &at_once) == signal }
-}
-
 /// What lockrun's caller set up, kept for the job.
 #[derive(Clone, Copy)]
 pub struct Inherited {
@@ -97,6 +90,7 @@ impl Inherited {
 
 pub struct Received {
     pub signal: Signal,
+    /// 0 for the kernel, and for a process outside our pid namespace.
     pub sender: Pid,
     /// The terminal sent it, so it went to a whole process group.
     pub from_terminal: bool,
@@ -122,7 +116,8 @@ impl Signals {
         let signal = info.ssi_signo as Signal;
         let typed = suspends(signal) || matches!(signal, SIGINT | SIGQUIT | SIGWINCH);
         let from_terminal = typed && info.ssi_code == libc::SI_KERNEL;
-        Some(Received { signal, sender: info.ssi_pid as Pid, from_terminal })
+        let sender = if info.ssi_code <= libc::SI_USER { info.ssi_pid as Pid } else { 0 };
+        Some(Received { signal, sender, from_terminal })
     }
 }
 

@@ -16,17 +16,52 @@ const STACK_WORDS: usize = 8 * 1024;
 struct Launch<'a> {
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
-    group: Option<Pid>,
+    group: Pid,
     parent: Pid,
     inherited: &'a Inherited,
     failure: Option<io::Error>,
 }
 
-/// Starts `command` in `group`, or in a new process group. It is killed if this thread dies.
+/// A new, empty process group. It lasts while this value does, or while it has members.
+///
+/// The command must not lead its group: a leader may not call `setsid`, and setsid(1) would then
+/// fork and return at once. So a process that does nothing lends its pid.
+pub struct NewGroup {
+    pub id: Pid,
+    _stack: Vec<usize>,
+}
+
+impl NewGroup {
+    pub fn create() -> io::Result<Self> {
+        extern "C" fn do_nothing(_: *mut c_void) -> c_int {
+            0
+        }
+        let mut stack = Vec::with_capacity(64);
+        let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS | libc::SIGCHLD;
+        // SAFETY: the child touches only its stack, which lives until `drop` has reaped it.
+        let id =
+            check(unsafe { libc::clone(do_nothing, top_of(&mut stack), flags, ptr::null_mut()) })?;
+        let group = Self { id, _stack: stack };
+        // SAFETY: `setpgid` takes no pointers.
+        check(unsafe { libc::setpgid(id, id) }).map(|_| group)
+    }
+}
+
+impl Drop for NewGroup {
+    fn drop(&mut self) {
+        process::wait_for(self.id);
+    }
+}
+
+fn top_of(stack: &mut Vec<usize>) -> *mut c_void {
+    stack.spare_capacity_mut().as_mut_ptr_range().end.map_addr(|end| end & !15).cast()
+}
+
+/// Starts `command` in `group`. It is killed if this thread dies.
 pub fn spawn(
     command: &[OsString],
     variables: &[(&str, String)],
-    group: Option<Pid>,
+    group: Pid,
     inherited: &Inherited,
 ) -> io::Result<Pid> {
     let arguments = c_strings(command.iter().map(|word| word.as_bytes().to_vec()))?;
@@ -49,12 +84,12 @@ pub fn spawn(
     };
     // A script with no `#!` line makes `execvpe` copy the arguments to the stack as well.
     let mut stack = Vec::<usize>::with_capacity(STACK_WORDS + arguments.len());
-    let top = stack.spare_capacity_mut().as_mut_ptr_range().end.map_addr(|end| end & !15);
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: CLONE_VFORK suspends this thread until the child has called `exec` or exited, so the
     // child has `stack` and `launch` to itself. lockrun installs no signal handler that could run there.
-    let child =
-        check(unsafe { libc::clone(become_command, top.cast(), flags, (&raw mut launch).cast()) })?;
+    let child = check(unsafe {
+        libc::clone(become_command, top_of(&mut stack), flags, (&raw mut launch).cast())
+    })?;
     match launch.failure {
         None => Ok(child),
         Some(error) => {
@@ -69,9 +104,7 @@ extern "C" fn become_command(launch: *mut c_void) -> c_int {
     unsafe {
         let launch = &mut *launch.cast::<Launch>();
         process::follow_parent(launch.parent, SIGKILL);
-        if launch.group == Some(process::own_group())
-            || libc::setpgid(0, launch.group.unwrap_or(0)) == 0
-        {
+        if launch.group == process::own_group() || libc::setpgid(0, launch.group) == 0 {
             launch.inherited.restore();
             libc::execvpe(
                 launch.arguments[0],

@@ -36,11 +36,22 @@ impl Tree {
         Self { spared: present.known, ..Self::of_descendants() }
     }
 
-    /// A process and its descendants.
-    pub fn rooted_at(pid: Pid) -> Self {
+    /// A process and its descendants, but not `spared` and its own. A subreaper has adopted those.
+    pub fn rooted_at(root: Pid, spared: Pid) -> Self {
         let view = View::new();
-        let root = scan().into_iter().find(|stat| view.local_pid(stat.pid) == Some(pid));
-        Self { known: root.iter().map(identity).collect(), ..Self::default() }
+        let find = |pid| {
+            let shown = if view.depth == 0 {
+                Process::new(pid).and_then(|process| process.stat()).into_iter().collect()
+            } else {
+                scan()
+            };
+            shown
+                .iter()
+                .filter(|stat| view.local_pid(stat.pid) == Some(pid))
+                .map(identity)
+                .collect()
+        };
+        Self { below_self: false, known: find(root), spared: find(spared) }
     }
 
     /// The living members, parents first.

@@ -59,5 +59,10 @@ on_every_store! {
         waiter.signal(SIGINT);
         waiter.finish().exits(130);
         eventually("it has left the line", || w.status("a")["waiters"] == 0);
+        let guarded = w.start_script("exec hold guarded");
+        let waiter = w.start(&format!("acquire -k a --pid {} -w forever", guarded.pid()));
+        eventually("it waits", || w.status("a")["waiters"] == 1);
+        drop(guarded);
+        waiter.finish().says(64, &["ended during the wait"]);
     }
 }

@@ -80,11 +80,14 @@ fn no_piece_of_a_password_is_ever_shown() {
                 .unwrap()
         };
         let password = format!("QQ{}QQ{}QQ", piece(), piece());
-        let url = match random.u8(..5) {
+        let url = match random.u8(..8) {
             0 => format!("redis://:{password}@{server}"),
             1 => format!("postgres://u:{password}@{server}/d"),
             2 => format!("postgres://{server}/d?password={password}"),
             3 => format!("redis:/u:{password}@{server}"),
+            4 => format!("postgres:///u:QQ@{server}/d?host=/none"),
+            5 => format!("postgres://u@{server}/d&password=QQ"),
+            6 => format!("postgres://{server}/d?dbname=d;password=QQ"),
             _ => format!("redis+unix:///none?pass={password}"),
         };
         w.write("settings", format!("url = \"{url}\""));

@@ -88,7 +88,8 @@ on_every_store! {
     }
 
     fn on_lost_retry_starts_the_job_again_until_it_is_stopped(w = World::new) {
-        let leader = w.start_until("-k a --ttl 2 --on-lost retry -c 'echo $LOCKRUN_FENCE >>fences; work $LOCKRUN_FENCE'", "work.log");
+        let leader = w.start_until("-k a --ttl 2 --on-lost retry -c 'trap \"\" HUP; echo $LOCKRUN_FENCE >>fences; work $LOCKRUN_FENCE'", "work.log");
+        leader.signal(SIGHUP);
         forget(&w);
         eventually("it has started again", || w.spans().len() == 2);
         w.run("stop -k a").clean();
@@ -97,10 +98,14 @@ on_every_store! {
     }
 
     fn on_lost_continue_takes_the_lock_back(w = World::new) {
-        let holder = w.hold("-k a --ttl 2 --on-lost continue --events events", "first");
+        let holder = w.hold("-k a -k b --ttl 2 --on-lost continue --events events", "first");
         let next = w.queue("-k a -- hold second", 1);
         forget(&w);
         eventually("it warns", || w.read("events").contains("lock lost"));
+        // On PostgreSQL all keys end with the one connection.
+        if w.kind != Kind::Postgres {
+            w.run("-k b -w 2.5 -- true").exits(121);
+        }
         w.finish_job("second");
         next.finish().clean();
         eventually("it has the lock again", || w.status("a")["holders"][0]["pid"] == holder.pid());

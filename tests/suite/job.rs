@@ -92,6 +92,29 @@ on_every_store! {
         protected.finish().clean();
     }
 
+    fn a_command_may_start_a_session_of_its_own(w = World::new) {
+        let holder = w.start_until("-k a -- setsid sh -c 'hold first; exit 3'", "first.pid");
+        w.run("-k a -- true").exits(75);
+        w.finish_job("first");
+        holder.finish().exits(3);
+    }
+
+    fn a_signal_to_any_or_all_of_lockruns_processes_reaches_the_command_once(w = World::new) {
+        let holder = w.start_until(&format!("-k a -- {TRAPS}"), "traps.pid");
+        let [front, keeper, witness] = holder.own_processes();
+        let sendings = [(SIGHUP, vec![keeper]), (SIGUSR1, vec![witness]), (SIGTERM, vec![front, keeper, witness]), (SIGUSR1, vec![front])];
+        for (count, (signal, pids)) in sendings.into_iter().enumerate() {
+            pids.into_iter().for_each(|pid| send(pid, signal));
+            eventually("the job has it", || w.read("signals").split_whitespace().count() > count);
+        }
+        w.run("-k a -w 0.6 -- true").exits(121);
+        assert_eq!(w.read("signals"), "1 10 15 10");
+    }
+
+    fn a_pipe_ends_when_the_job_closes_it(w = World::new) {
+        w.script("lockrun -k a -c 'exec >&-; hold job' | { cat; touch job.finish; }").clean();
+    }
+
     fn a_daemon_lives_on_without_the_lock(w = World::new) {
         w.run("-k a -c 'setsid hold daemon & hold child &'").clean();
         w.run("-k a -- true").clean();

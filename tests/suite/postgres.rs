@@ -109,7 +109,7 @@ fn client_certificates_work() {
             && connects(&w, "localhost", &format!("sslcert={cert}&sslkey={key}"))
     );
     w.script(&format!("mkdir .postgresql; cp {cert} .postgresql/postgresql.crt; cp {key} .postgresql/postgresql.key")).clean();
-    assert!(connects(&w, "localhost", "sslmode=require"));
+    w.run("-k a -- true").clean();
 }
 
 #[test]
@@ -140,14 +140,9 @@ fn pgbouncer_keeps_exclusion_and_is_left_clean() {
             w.postgres().ask("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"),
             "0"
         );
-        let changed = "SELECT count(*) FROM pg_settings WHERE source = 'session' AND name LIKE '%timeout'; SELECT pg_sleep(0.2)";
+        let changed = "SELECT count(*) FROM pg_sleep(0.2), pg_settings WHERE source = 'session' AND name LIKE '%timeout'";
         let probes: Vec<_> = (0..10)
-            .map(|_| {
-                w.start_script(&format!(
-                    "psql -XAtq $LOCKRUN_URL -c 'BEGIN' -c {} -c END",
-                    quote(changed)
-                ))
-            })
+            .map(|_| w.start_script(&format!("psql -XAtq $LOCKRUN_URL -c {}", quote(changed))))
             .collect();
         assert!(probes.into_iter().all(|probe| probe.finish().clean() == "0"));
         assert!(w.run("doctor").clean().contains("pooler"));

@@ -91,10 +91,12 @@ on_every_store! {
         w.run("-k a --rate 3/1h -w 0.1 -- true").says(121, &["rate"]);
     }
 
-    fn a_wait_sits_out_the_rate(w = World::new) {
+    fn waiters_sit_out_the_rate_in_arrival_order(w = World::new) {
         let began = Instant::now();
-        let runs: Vec<_> = (0..5).map(|_| w.start("-k a --rate 2/500ms -w 25 -- true")).collect();
-        all_clean(runs);
-        assert!(began.elapsed() >= Duration::from_secs(1));
+        w.run("-k a --rate 1/1s -- true").clean();
+        let wait = |place: usize| w.start_until(&format!("-k a --rate 1/1s -w 25 --events e{place} -c 'echo {place} >>order'"), &format!("e{place}"));
+        all_clean((1..=4).map(wait).collect::<Vec<_>>());
+        assert!(began.elapsed() >= Duration::from_secs(4));
+        assert_eq!(w.read("order"), "1\n2\n3\n4");
     }
 }

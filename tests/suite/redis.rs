@@ -17,7 +17,7 @@ fn still_holds(w: &World, holder: Running, url: &str) {
     w.run(&format!("--url {url} -k a -w 7 -- true")).exits(121);
     w.finish_job("first");
     holder.finish().clean();
-    w.run(&format!("--url {url} -k a -- true")).clean();
+    w.run(&format!("--url {url} -k a -w 5 -- true")).clean();
 }
 
 #[test]
@@ -115,6 +115,8 @@ fn a_replica_or_a_full_server_is_refused_with_the_cause() {
         w.run(&format!("--url {} -k {key} -w forever -- true", replica.url()))
             .says(69, &["replica"]);
     }
+    replica.ask("CONFIG SET replica-read-only no");
+    w.run(&format!("--url {} -k b -- true", replica.url())).says(69, &["replica"]);
     w.redis().ask("CONFIG SET maxmemory 1");
     w.run("-k b -w 1.5 -- true").says(69, &["memory is full"]);
     ["first", "second"].into_iter().for_each(|name| w.finish_job(name));
@@ -126,7 +128,10 @@ fn a_lock_reaches_a_replica_first_and_a_dead_one_delays_it_briefly() {
     let w = world("user cron on >secret ~lockrun:* +@all -@dangerous");
     let link = crate::support::proxy::Proxy::to(w.port());
     let replica = Redis::start(&format!("replicaof 127.0.0.1 {}", link.port));
-    eventually("the replica is in sync", || w.ask("WAIT 1 10") == "1");
+    w.ask("SET synced yes");
+    eventually("the replica is in sync", || {
+        w.ask("WAIT 1 10") == "1" && replica.ask("GET synced") == "yes"
+    });
     link.delay_round_trips(Duration::from_millis(200));
     assert_eq!(
         w.run(&format!("-k a -- redis-cli -u {} EXISTS 'lockrun:{{a}}'", replica.url())).clean(),
@@ -172,13 +177,30 @@ fn a_job_lives_through_the_death_of_a_watched_primary() {
 }
 
 #[test]
-fn a_holder_follows_a_demoted_primary() {
+fn a_holder_and_a_waiter_follow_a_demoted_primary() {
     let w = world("");
     let replica = w.redis().replica().settled();
-    let holder = w.hold("-k a --ttl 3", "first");
+    [w.redis(), &replica].into_iter().for_each(|server| {
+        drop(server.ask("ACL SETUSER cron on >secret ~lockrun:* +@all -@dangerous +info"))
+    });
+    let limited = format!("--url {} -k a --ttl 3", w.url.replace("//", "//cron:secret@"));
+    let holder = w.hold(&limited, "first");
+    let waiter = w.queue(&format!("{limited} -- true"), 1);
     replica.ask("REPLICAOF NO ONE");
     w.redis().ask(&format!("REPLICAOF 127.0.0.1 {}", replica.0.port));
     still_holds(&w, holder, &replica.url());
+    waiter.finish().clean();
+}
+
+#[test]
+fn a_holder_displaces_a_predecessor_that_a_snapshot_brings_back() {
+    let w = world("");
+    w.run("-k a -- redis-cli -u $LOCKRUN_URL SAVE").clean();
+    let holder = w.hold("-k a", "first");
+    w.restart_server();
+    w.run("-k a -- true").says(75, &["held by hold"]);
+    w.finish_job("first");
+    holder.finish().clean();
 }
 
 #[test]

@@ -42,6 +42,13 @@ on_every_store! {
         next.finish().clean();
     }
 
+    fn stop_ends_a_run_that_holds_one_key_and_waits_for_another(w = World::new) {
+        let _holder = w.hold("-k a", "first");
+        let waiter = w.queue("-k 0 -k a -- touch ran", 1);
+        w.run("stop -k 0").clean();
+        waiter.finish().says(122, &["no job was started"]);
+    }
+
     fn force_removes_the_lock_and_the_holder_hears_of_it(w = World::new) {
         let holder = w.hold("-k a --ttl 1h", "first");
         w.run("stop --force -k a").clean();

@@ -41,6 +41,14 @@ on_every_store! {
         assert_eq!(w.read("signals"), "2 15 1 10");
     }
 
+    fn a_killed_keeper_spares_the_rest_of_the_pipeline(w = World::new) {
+        let mut terminal = Terminal::open(&w);
+        terminal.press("lockrun -k a -- hold first 2>&1 | { cat; sleep 0.2; echo reader lives; }\n");
+        w.pid("first");
+        send(children(settled_front(&w))[0], SIGKILL);
+        assert!(terminal.expect("reader lives").contains("job was killed"));
+    }
+
     fn ctrl_c_ends_a_calling_scripts_loop(w = World::new) {
         let mut terminal = Terminal::open(&w);
         terminal.press("bash -c 'for n in 1 2; do lockrun -k a -- hold round$n; done'\n");

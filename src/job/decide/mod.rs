@@ -140,7 +140,8 @@ impl Decider {
         (!undecided && (self.all_gone || leaves_daemons)).then(|| Ending {
             exit,
             cause: self.cause.clone(),
-            signalled: self.end_asked.is_some(),
+            signalled: self.is_asked_to_end(now)
+                && self.end_asked.is_some_and(|(signal, _)| signal != SIGHUP),
             ran_unprotected: self.ran_unprotected,
             lease: self.lease,
         })
@@ -251,13 +252,19 @@ impl Decider {
         }
     }
 
-    /// A command may catch a signal and then exit. SIGTERM asks nothing else of it, however long it
-    /// takes; the others may have meant something milder.
+    /// SIGTERM asks for nothing but the end, however long that takes. The others may have meant
+    /// something milder, such as a reload, and so count only for a while.
+    fn is_asked_to_end(&self, now: Moment) -> bool {
+        self.end_asked.is_some_and(|(signal, at)| {
+            matches!(signal, SIGTERM | SIGKILL) || now - at <= self.rules.grace
+        })
+    }
+
+    /// A command may catch a signal, and then exit.
     fn was_ended_by_signal(&self, now: Moment, exit: Exit) -> bool {
-        let obeyed = |(signal, at)| {
-            signal == SIGTERM || exit != Exit::SUCCESS || now - at <= self.rules.grace
-        };
-        matches!(exit, Exit::Signal(_)) || self.end_asked.is_some_and(obeyed)
+        let reports_it =
+            self.end_asked.is_some_and(|(signal, _)| exit.code() == Exit::Signal(signal).code());
+        matches!(exit, Exit::Signal(_)) || reports_it || self.is_asked_to_end(now)
     }
 
     fn stop_the_rest(&mut self, now: Moment) {

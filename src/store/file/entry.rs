@@ -91,9 +91,12 @@ impl Entry {
         self.is_new
     }
 
-    pub fn is_current(&self) -> bool {
-        files::names(&self.lock_path, &self.files.lock)
-            && files::names(&self.board_path, &self.files.board.0)
+    /// A path that no longer names the file that we have open.
+    pub fn replaced_path(&self) -> Option<&Path> {
+        let open = [(&self.lock_path, &self.files.lock), (&self.board_path, &self.files.board.0)];
+        open.into_iter()
+            .find(|(path, file)| !files::names(path, file))
+            .map(|(path, _)| path.as_path())
     }
 
     /// Keeps cleaners that go by age away.
@@ -115,7 +118,7 @@ impl Entry {
         if taken {
             self.touch();
         }
-        if !self.is_current() {
+        if self.replaced_path().is_some() {
             return Ok(Attempt::Replaced);
         }
         if taken {

@@ -20,15 +20,17 @@ use async_trait::async_trait;
 use bell::Bell;
 use directory::Directory;
 use entry::{Attempt, Entry};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 pub struct FileStore {
     location: Location,
     claim: Claim,
-    held: Vec<Entry>,
-    /// The key that comes after those held.
-    wanted: Option<Entry>,
+    /// One for each key.
+    held: Vec<Option<Entry>>,
+    /// The first key that is not held.
+    wanted: Option<(usize, Entry)>,
     bell: Option<Bell>,
     /// Whether this run added files, and so owes the directory a sweep.
     added_files: bool,
@@ -40,8 +42,8 @@ impl FileStore {
     pub fn new(location: Location, claim: Claim) -> Self {
         Self {
             location,
+            held: claim.keys.iter().map(|_| None).collect(),
             claim,
-            held: Vec::new(),
             wanted: None,
             bell: None,
             added_files: false,
@@ -49,16 +51,10 @@ impl FileStore {
         }
     }
 
-    fn first_lost(&self) -> Option<usize> {
-        self.held.iter().position(|entry| !entry.is_current())
-    }
-
-    /// Anyone can add files to a shared directory, so only our own user and root are obeyed.
-    fn is_asked_to_stop(&self) -> bool {
-        let request = self.location.path().join(stop_request(&self.claim.owner.token));
-        request.symlink_metadata().is_ok_and(|request| {
-            [0, user::id()].contains(&std::os::unix::fs::MetadataExt::uid(&request))
-        })
+    fn first_missing(&self) -> Option<usize> {
+        self.held
+            .iter()
+            .position(|entry| entry.as_ref().is_none_or(|entry| entry.replaced_path().is_some()))
     }
 
     fn remember_stop_request(&mut self, token: String) {
@@ -71,49 +67,46 @@ impl FileStore {
 #[async_trait(?Send)]
 impl Store for FileStore {
     async fn take(&mut self, line: Line) -> Result<Take> {
-        if let Some(lost) = self.first_lost() {
-            self.held.truncate(lost);
-            self.wanted = None;
-        }
-        while let Some(key) = self.claim.keys.get(self.held.len()) {
+        let mut missing = self.first_missing();
+        while let Some(index) = missing {
+            // To wait while holding a later key could deadlock.
+            let end = if line == Line::StayOut { index + 1 } else { self.held.len() };
+            self.held[index..end].fill_with(|| None);
+            let key = &self.claim.keys[index];
             let mut entry = match self.wanted.take() {
-                Some(entry) => entry,
-                None => Entry::open(&Directory::create(&self.location)?, key)?,
+                Some((wanted, entry)) if wanted == index => entry,
+                _ => Entry::open(&Directory::create(&self.location)?, key)?,
             };
             self.added_files |= entry.is_new();
             match entry
                 .attempt(key, &self.claim.owner, line)
                 .map_err(failed("lock", entry.path()))?
             {
-                Attempt::Taken => self.held.push(entry),
+                Attempt::Taken => self.held[index] = Some(entry),
                 Attempt::Replaced => {}
                 Attempt::Busy(place) => {
-                    self.wanted = Some(entry);
-                    return Ok(Take::Busy { key: self.held.len(), place });
+                    self.wanted = Some((index, entry));
+                    return Ok(Take::Busy { key: index, place });
                 }
             }
+            missing = self.held.iter().position(Option::is_none);
         }
         Ok(Take::Taken { fence: Micros::local_now() })
     }
 
     async fn wait(&mut self, limit: Duration) -> Result<()> {
-        let Some(entry) = &mut self.wanted else { return Ok(()) };
+        let Some((_, entry)) = &mut self.wanted else { return Ok(()) };
         entry.wait(limit).await.map_err(failed("wait for", entry.path()))
     }
 
     async fn renew(&mut self) -> Result<Renewal> {
-        if let Some(lost) = self.first_lost() {
-            return Ok(Renewal::Lost(format!(
-                "{} was removed or replaced",
-                self.held[lost].path().display()
-            )));
+        self.held.iter().flatten().for_each(Entry::touch);
+        if let Some(lost) = self.first_missing() {
+            let path = self.held[lost].as_ref().and_then(Entry::replaced_path);
+            let file = path.map_or("its file".into(), |path| path.display().to_string());
+            return Ok(Renewal::Lost(format!("{file} was removed or replaced")));
         }
-        self.held.iter().for_each(Entry::touch);
-        if self.is_asked_to_stop() {
-            self.remember_stop_request(self.claim.owner.token.clone());
-            return Ok(Renewal::StopRequested);
-        }
-        Ok(Renewal::Held)
+        Ok(if self.is_asked_to_stop().await? { Renewal::StopRequested } else { Renewal::Held })
     }
 
     async fn watch(&mut self) -> News {
@@ -126,8 +119,8 @@ impl Store for FileStore {
     }
 
     async fn release(&mut self) -> Result<Release> {
-        let lost = self.first_lost().map(|lost| self.claim.keys[lost].clone());
-        self.held.clear();
+        let lost = self.first_missing().map(|lost| self.claim.keys[lost].clone());
+        self.held.fill_with(|| None);
         self.wanted = None;
         Ok(lost.map_or(Release::Released, Release::Lost))
     }
@@ -171,6 +164,17 @@ impl Store for FileStore {
         self.remember_stop_request(owner.token.clone());
         bell::ring(&owner.token);
         Ok(())
+    }
+
+    /// Anyone can add files to a shared directory, so only our own user and root are obeyed.
+    async fn is_asked_to_stop(&mut self) -> Result<bool> {
+        let token = self.claim.owner.token.clone();
+        let request = self.location.path().join(stop_request(&token)).symlink_metadata();
+        let is_asked = request.is_ok_and(|request| [0, user::id()].contains(&request.uid()));
+        if is_asked {
+            self.remember_stop_request(token);
+        }
+        Ok(is_asked)
     }
 
     async fn evict(&mut self, lock: &LockState) -> Result<()> {

@@ -120,7 +120,10 @@ impl PostgresStore {
 }
 
 fn lost() -> Renewal {
-    Renewal::Lost("PostgreSQL closed the connection, and another session took the lock".into())
+    Renewal::Lost(
+        "PostgreSQL closed the connection, and another session took the lock or is next in line"
+            .into(),
+    )
 }
 
 #[async_trait(?Send)]
@@ -191,6 +194,13 @@ impl Store for PostgresStore {
     async fn ask_to_stop(&mut self, _: &Key, holder: &Holder) -> Result<()> {
         let Some(request) = holder.owner().map(LockId::stop_request) else { return Ok(()) };
         self.client.ask(&format!("SELECT pg_try_advisory_lock_shared({request})")).await.map(drop)
+    }
+
+    async fn is_asked_to_stop(&mut self) -> Result<bool> {
+        let stop = LockId::stop_request(&self.client.claim.owner);
+        let free =
+            self.client.ask(&format!("SELECT pg_try_advisory_xact_lock({stop}) AS answer")).await?;
+        Ok(!only(free)?.is_true(0))
     }
 
     async fn evict(&mut self, lock: &LockState) -> Result<()> {

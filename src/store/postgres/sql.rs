@@ -19,7 +19,7 @@ pub const TRACE: &str = "date_part('epoch', pg_postmaster_start_time()) || ' ' |
 pub fn server_is_young() -> String {
     let started_after = |seconds| {
         format!(
-            "timestamptz_lt(timestamptz_mi_interval(clock_timestamp(), '{seconds}s'), pg_postmaster_start_time())"
+            "timestamptz_lt(timestamptz_mi_interval(clock_timestamp(), '{seconds}'), pg_postmaster_start_time())"
         )
     };
     // A start in the future means that the clock was set back.

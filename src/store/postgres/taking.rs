@@ -30,8 +30,10 @@ pub async fn take(client: &mut Client, line: Line, polling: &mut Polling) -> Res
     client.connect().await?;
     let (held, place) = (client.progress.held, client.progress.place);
     let wanted: Vec<_> = locks(client).skip(held).collect();
+    // Otherwise we may still be waiting afterwards, and whoever is in line gets a waiter's lease.
+    let is_sure = place.is_none_or(|place| place.has_lock);
     // Leaving the line wakes the next waiter. If it cannot get in anyway, the job starts first.
-    let lingers = wanted.len() == 1 && client.claim.owner.mode == Mode::Exclusive;
+    let lingers = is_sure && wanted.len() == 1 && client.claim.owner.mode == Mode::Exclusive;
     let admit = |(index, lock): (usize, &Lock)| match place.filter(|_| index == 0) {
         None => {
             format!("CASE WHEN {} THEN {} ELSE false END", lock.line_is_empty(), lock.try_take())
@@ -51,7 +53,6 @@ pub async fn take(client: &mut Client, line: Line, polling: &mut Polling) -> Res
     let steps =
         [is_old].into_iter().chain(wanted.iter().enumerate().map(admit)).chain([leave_trace]);
     let attempt = format!("SELECT {} AS answer, {NOW}", sql::first_false(steps));
-    let is_sure = place.is_none_or(|place| place.has_lock);
     let still_waiting =
         if is_sure { String::new() } else { wanted[0].shorten_lease_if_in_line(PRESENCE) };
     let answer = only(client.exchange_then(client.claim.ttl, &attempt, &still_waiting).await?)?;

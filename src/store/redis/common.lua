@@ -31,6 +31,17 @@ local function holds(key, kind)
   return kind == 'shared' and tonumber(redis.call('ZSCORE', key, member) or 0) > now
 end
 
+-- The card of each holder, or '' for other software.
+local function cards(kind)
+  local members = kind == 'string' and {redis.call('GET', lock)}
+    or kind == 'shared' and redis.call('ZRANGEBYSCORE', lock, now + 1, '(inf')
+    or kind == 'none' and {} or {''}
+  for index, holder in ipairs(members) do
+    members[index] = aside('GET', prefix .. 'holder:' .. (holder:gsub('^slot:', ''))) or ''
+  end
+  return members
+end
+
 local function expire_with_last_holder()
   local last = redis.call('ZREVRANGE', lock, 1, 1, 'WITHSCORES')[2]
   redis.call('PEXPIRE', lock, last and last - now or 0)
@@ -77,12 +88,12 @@ end
 local function info(section, field)
   local text = redis.pcall('INFO', section)
   local at = type(text) == 'string' and select(2, text:find(field .. ':', 1, true))
-  return at and tonumber(text:match('^%-?%d+', at + 1))
+  return at and text:match('^[%w-]+', at + 1)
 end
 
 -- Whether the server has just started. If INFO is denied, only the client can say.
 local function is_young(window, hint)
   if hint ~= '' then return hint == 'young' end
-  local uptime = info('server', 'uptime_in_seconds')
+  local uptime = tonumber(info('server', 'uptime_in_seconds') or '')
   if uptime then return uptime >= 0 and uptime < tonumber(window) end
 end

@@ -104,11 +104,7 @@ pub const REPLICA: &str = "READONLY";
 
 /// An error inside a script arrives wrapped in other text, so the codes are looked for anywhere.
 const REFUSALS: &[(&str, ErrorKind, &str)] = &[
-    (
-        REPLICA,
-        ErrorKind::Refused,
-        "it is a read-only replica; name the primary, or use redis+sentinel://",
-    ),
+    (REPLICA, ErrorKind::Refused, "it is a replica; name the primary, or use redis+sentinel://"),
     (
         "MASTERDOWN",
         ErrorKind::Refused,

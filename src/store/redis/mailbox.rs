@@ -20,6 +20,11 @@ pub async fn post(client: &mut Client, holder: &Holder, message: &str) -> Result
         .await
 }
 
+pub async fn has_stop(client: &mut Client, token: &str) -> Result<bool> {
+    let mail: Option<String> = client.call(&key(token), cmd("LPOP").arg(key(token))).await?;
+    Ok(mail.is_some_and(|message| message == STOP))
+}
+
 pub async fn next(mut nodes: Nodes, token: String) -> News {
     let pop = [Call {
         key: key(&token),

@@ -86,9 +86,11 @@ impl RedisStore {
 
     /// A restart empties the script cache. The first client to find it so opens the window.
     async fn age_without_info(&mut self, key: &str) -> Result<&'static str> {
-        const CANARY: &str = "return 'lockrun'";
         let window = format!("lockrun:restart:{}", self.client.nodes.node_of(key));
-        let digest = redis::Script::new(CANARY).get_hash().to_owned();
+        // A script of its own for each window, since keys are per database and scripts are not.
+        let scope = format!("{window} {}", self.client.nodes.target().login.database);
+        let canary = format!("return '{:x}'", Key::digest(&scope));
+        let digest = redis::Script::new(&canary).get_hash().to_owned();
         if self.client.call::<[bool; 1]>(key, cmd("SCRIPT").arg("EXISTS").arg(digest)).await?
             == [false]
         {
@@ -98,7 +100,7 @@ impl RedisStore {
                     cmd("SET").arg(&window).arg(1).arg("EX").arg(RECLAIM_WINDOW.as_secs()),
                 )
                 .await?;
-            self.client.call::<()>(key, cmd("SCRIPT").arg("LOAD").arg(CANARY)).await?;
+            self.client.call::<()>(key, cmd("SCRIPT").arg("LOAD").arg(&canary)).await?;
         }
         Ok(if self.client.call(&window, cmd("EXISTS").arg(&window)).await? {
             "young"
@@ -172,6 +174,7 @@ impl Store for RedisStore {
                     "taken" => fence = fence.max(Micros(time)),
                     "young" => return Ok(Take::Restarting),
                     "busy" => {
+                        self.client.nodes.follow_primary();
                         self.waiter = Some(Waiter { key, ticket: time, unannounced });
                         return Ok(Take::Busy {
                             key,
@@ -261,6 +264,10 @@ impl Store for RedisStore {
 
     async fn ask_to_stop(&mut self, _: &Key, holder: &Holder) -> Result<()> {
         mailbox::post(&mut self.client, holder, mailbox::STOP).await
+    }
+
+    async fn is_asked_to_stop(&mut self) -> Result<bool> {
+        mailbox::has_stop(&mut self.client, &self.claim.owner.token).await
     }
 
     async fn evict(&mut self, lock: &LockState) -> Result<()> {

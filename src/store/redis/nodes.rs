@@ -6,7 +6,7 @@ use super::target::{Login, Target};
 use crate::store::net::Endpoint;
 use crate::store::{Error, Result};
 use futures_util::future::{select_all, select_ok};
-use redis::{Cmd, Value, cmd};
+use redis::{Cmd, InfoDict, Value, cmd};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -30,7 +30,7 @@ struct Map {
     routes: HashMap<String, Endpoint>,
     /// All nodes of the cluster, to ask when the known ones fail. Copies of the map share them.
     spares: Rc<RefCell<Vec<Endpoint>>>,
-    /// Set once a lock is held. A newcomer is refused a replica; a holder follows it to the primary.
+    /// Set once a primary has answered. From then on, a replica means that there was a failover.
     follows_primary: bool,
 }
 
@@ -54,11 +54,16 @@ impl Nodes {
     /// Like `fresh`, but starting over: from any node of the cluster, or else from the URL.
     pub fn elsewhere(&self) -> Self {
         let mut nodes = self.fresh();
-        if self.target.service.is_none() {
+        // Slow sentinels must be waited for, yet dead ones must not keep us from the primary.
+        if self.target.service.is_none() || fastrand::bool() {
             nodes.map.home = fastrand::choice(self.map.spares.borrow().iter()).cloned();
             nodes.map.routes.clear();
         }
         nodes
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
     pub fn follow_primary(&mut self) {
@@ -194,8 +199,9 @@ impl Nodes {
             ));
         }
         if self.map.follows_primary
-            && let Ok((_, host, port, _, _)) =
-                parse::<(Value, String, u16, Value, Value)>(self.ask(replica, &cmd("ROLE")).await?)
+            && let Ok(info) =
+                parse::<InfoDict>(self.ask(replica, cmd("INFO").arg("replication")).await?)
+            && let Some((host, port)) = info.get("master_host").zip(info.get("master_port"))
         {
             self.map.home = Some(Endpoint::Tcp(host, port));
             return Ok(());

@@ -8,10 +8,18 @@ if holds(lock, kind) then
   if not has_card and is_settled() then show(card) end
   return 'held'
 end
-if kind ~= 'none' and not (kind == 'shared' and shared) then return 'taken' end
 
 -- A young server has admitted nobody new, so nobody came between.
+local is_free = kind == 'none' or kind == 'shared' and shared
 local young = is_young(window, age)
-if not young then return young == nil and 'ageless' or 'gone' end
+if not young then return young == nil and 'ageless' or is_free and 'gone' or 'taken' end
+if not is_free then
+  -- A snapshot can bring back holders that had left before we came.
+  local since = tonumber(card:match('^%d+'))
+  for _, other in ipairs(cards(kind)) do
+    if (tonumber(other:match('^%d+') or '') or since) >= since then return 'taken' end
+  end
+  redis.call('DEL', lock)
+end
 grant(card)
 return 'held'

@@ -6,7 +6,7 @@ aside('SET', waiter, 1, 'XX', 'PX', presence)
 if previous ~= '' and not holds(previous, kind_of(previous)) then return {'later', 0, 0, 0} end
 
 local function taken()
-  return {'taken', micros, info('replication', 'connected_slaves') or -1, 0}
+  return {'taken', micros, tonumber(info('replication', 'connected_slaves') or -1), 0}
 end
 
 local kind = kind_of(lock)
@@ -39,6 +39,7 @@ end
 if ticket ~= '' then join() end
 local first, room = first_waiter(), has_room()
 if room and (not first or first == token or manner == 'cut-in') then
+  if info('replication', 'role') == 'slave' then return redis.error_reply('READONLY it is a writable replica') end
   grant(string.format('%.0f %s', micros, card))
   if first then leave_line() end
   if first and shared then wake(first_waiter()) end
