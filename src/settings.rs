@@ -158,7 +158,7 @@ impl Given {
     fn parse<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
         let parse = |setting: &Setting| {
             let text = setting.value.to_str().context("it is not UTF-8");
-            text.and_then(&parse).with_context(|| format!("bad {name} in {}", setting.origin))
+            text.and_then(&parse).with_context(|| format!("bad {name} (from {})", setting.origin))
         };
         self.0.get(name).map(parse).transpose()
     }

@@ -4,7 +4,7 @@ use super::{Result, ctrl_c, settings, success, target_key, with_store};
 use crate::cli::{StopArgs, StoreArgs};
 use crate::lock::steering;
 use crate::outcome::{Kind, Outcome};
-use crate::report::Reporter;
+use crate::report::{Event, Reporter};
 use crate::store::{Error, Micros};
 use std::time::Duration;
 
@@ -32,14 +32,12 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
                 "held by {foreign}, which cannot be asked to stop; --force removes the lock"
             )));
         }
-        let message = format!(
-            "still waiting; it was {lock}. If that host is dead, the lock ends with its lease, or now with --force"
-        );
         let mut stopping = std::pin::pin!(steering::stop(store, lock, limit));
         if let Ok(stopped) = tokio::time::timeout(OVERDUE, &mut stopping).await {
             return stopped.map(|()| success());
         }
-        reporter.event(&crate::report::Event::Warning { message }, Micros::local_now());
+        let message = "the holder has not gone yet; if its host is dead, the lock ends with its lease, or now with --force";
+        reporter.event(&Event::Warning { message: message.into() }, Micros::local_now());
         stopping.await.map(|()| success())
     })
 }

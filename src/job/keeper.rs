@@ -3,8 +3,9 @@
 use super::child::{Child, Placement};
 use super::door::{Door, Verdict};
 use super::ending::{Cause, Ending};
-use super::inbox::{Inbox, Input};
-use super::link::{KeeperEnd, Note, Order};
+use super::inbox::Inbox;
+use super::interruption::{self, Interruption};
+use super::link::{KeeperEnd, Note};
 use super::nesting::Nesting;
 use super::section::Section;
 use super::supervisor::{Job, Supervisor};
@@ -14,19 +15,15 @@ use crate::lock::admission::{Admission, Admitted};
 use crate::lock::{Key, OnLost, renewal};
 use crate::outcome::{Exit, Kind, Outcome};
 use crate::report::{Audience, Event, Observer};
-use crate::store::{Claim, Error, Release, Store};
+use crate::store::{Claim, Error, Micros, Release, Store};
 use crate::sys::clock::Moment;
 use crate::sys::process::{self, Pid};
-use crate::sys::signals::{self, Inherited, SIGKILL, Signal};
+use crate::sys::signals::Inherited;
 use std::io;
 use std::time::Duration;
 
-/// A waiter that is stopped wakes this often, so that it cannot hold up the line.
-const WAKE_WHILE_WAITING: Duration = Duration::from_secs(1);
 /// For leaving a store on which we run no job.
 const BRIEFLY: Duration = Duration::from_millis(600);
-/// A front that is stopped, or whose stderr is blocked, must not delay the job for long.
-const SYNC_PATIENCE: Duration = Duration::from_millis(100);
 
 /// What the keeper inherits from the front.
 #[derive(Clone, Copy)]
@@ -37,32 +34,25 @@ pub struct Birth {
     pub audience: Audience,
 }
 
-/// Exits with the command's code. Any other outcome goes to the front as a note.
+/// Any outcome but the command's own exit code also goes to the front as a note.
 pub fn run(plan: &Plan, birth: Birth) -> Exit {
     let keep = async {
         let placement = Placement::leave_callers_group()?;
         process::adopt_orphans()?;
         io::Result::Ok(Keeper { plan, inbox: Inbox::new(birth)?, placement }.keep().await)
     };
-    match block_on(keep).and_then(|kept| kept).unwrap_or_else(Outcome::from) {
-        Outcome { kind: Kind::Finished(exit @ Exit::Code(_)), .. } => return exit,
-        outcome if process::parent() == birth.front => birth.link.send_surely(&Note::Done(outcome)),
-        _ => {}
+    let outcome = block_on(keep).and_then(|kept| kept).unwrap_or_else(Outcome::from);
+    let code = outcome.kind.exit().code();
+    if outcome.kind != Kind::Finished(Exit::Code(code)) && process::parent() == birth.front {
+        birth.link.send_surely(&Note::Done(outcome));
     }
-    Exit::SUCCESS
+    Exit::Code(code)
 }
 
 struct Keeper<'a> {
     plan: &'a Plan,
     inbox: Inbox,
     placement: Placement,
-}
-
-/// What cuts a wait short.
-enum Interruption {
-    Fatal(Signal),
-    Suspend(Signal),
-    OuterLockEnded,
 }
 
 impl Keeper<'_> {
@@ -104,10 +94,10 @@ impl Keeper<'_> {
         };
         let waited = tokio::select! {
             biased;
-            interruption = self.interruption() => Err(interruption),
+            interruption = interruption::next(&self.inbox) => Err(interruption),
             () = nesting.outer_lock_ended() => Err(Interruption::OuterLockEnded),
             () = self.plan.work.is_moot() => Ok(Err(Kind::Usage.because("the process named by --pid ended during the wait"))),
-            verdict = admission => self.last_call(began).await.map(|()| verdict),
+            verdict = admission => interruption::last_call(&self.inbox, self.placement, began).await.map(|()| verdict),
         };
         let refusal = match waited {
             Ok(Ok(admitted)) => return self.hold(store, nesting, admitted).await,
@@ -117,74 +107,10 @@ impl Keeper<'_> {
         let _ = Error::within(BRIEFLY, store.release()).await;
         match refusal {
             Ok(outcome) => Some(outcome),
-            Err(Interruption::Fatal(signal)) => Some(interrupted(signal)),
-            Err(Interruption::Suspend(signal)) => self.suspend(signal).await,
+            Err(Interruption::Fatal(signal)) => Some(interruption::outcome(signal)),
+            Err(Interruption::Suspend(signal)) => interruption::suspend(&self.inbox, signal).await,
             Err(Interruption::OuterLockEnded) => None,
         }
-    }
-
-    async fn interruption(&self) -> Interruption {
-        self.inbox.alarm.set(Some(Moment::now() + WAKE_WHILE_WAITING));
-        loop {
-            let interruption = match self.inbox.next().await {
-                Input::Order(order) => self.interrupts(order),
-                Input::Wake => {
-                    self.inbox.alarm.set(Some(Moment::now() + WAKE_WHILE_WAITING));
-                    self.inbox.is_orphaned().then_some(Interruption::Fatal(SIGKILL))
-                }
-            };
-            if let Some(interruption) = interruption {
-                return interruption;
-            }
-        }
-    }
-
-    fn interrupts(&self, order: Order) -> Option<Interruption> {
-        let Order::Signal { signal, .. } = order else { return None };
-        let suspends = signals::suspends(signal) && !self.inbox.birth.inherited.mutes(signal);
-        self.inbox
-            .is_fatal(signal)
-            .then_some(Interruption::Fatal(signal))
-            .or(suspends.then_some(Interruption::Suspend(signal)))
-    }
-
-    /// Before a job starts, hears of any signal that came first, and lets the front finish printing.
-    async fn last_call(&self, began: Moment) -> Result<(), Interruption> {
-        let Audience { narration, progress, .. } = self.inbox.birth.audience;
-        let has_waited = began.elapsed() > Duration::from_millis(1);
-        if narration || has_waited && (progress || self.placement.is_callers()) {
-            self.inbox.send(&Note::Sync);
-            let synced = async {
-                loop {
-                    match self.inbox.next().await {
-                        Input::Order(Order::Synced) => return Ok(()),
-                        Input::Order(order) => self.interrupts(order).map_or(Ok(()), Err)?,
-                        Input::Wake => {}
-                    }
-                }
-            };
-            tokio::time::timeout(SYNC_PATIENCE, synced).await.unwrap_or(Ok(()))?;
-        }
-        let orphaned = self.inbox.is_orphaned().then_some(Interruption::Fatal(SIGKILL));
-        let pending = std::iter::from_fn(|| self.inbox.pending_order())
-            .find_map(|order| self.interrupts(order));
-        orphaned.or(pending).map_or(Ok(()), Err)
-    }
-
-    /// A suspended waiter has left the line, and starts no job.
-    async fn suspend(&self, signal: Signal) -> Option<Outcome> {
-        self.inbox.alarm.set(None);
-        self.inbox.send(&Note::Suspend { signal, command: None });
-        while !self.inbox.is_orphaned() {
-            match self.inbox.next().await {
-                Input::Order(Order::Awake { .. }) => return None,
-                Input::Order(Order::Signal { signal, .. }) if self.inbox.is_fatal(signal) => {
-                    return Some(interrupted(signal));
-                }
-                _ => {}
-            }
-        }
-        Some(interrupted(SIGKILL))
     }
 
     async fn hold(
@@ -223,11 +149,7 @@ impl Keeper<'_> {
         Some(outcome)
     }
 
-    fn start(
-        &self,
-        nesting: &Nesting,
-        fence: crate::store::Micros,
-    ) -> Result<Box<dyn Job>, Outcome> {
+    fn start(&self, nesting: &Nesting, fence: Micros) -> Result<Box<dyn Job>, Outcome> {
         let (claim, fence) = (&self.plan.request.claim, nesting.fence(fence));
         let door = Door::open(&claim.owner.token);
         let Work::Command(command) = &self.plan.work else {
@@ -289,9 +211,4 @@ impl Keeper<'_> {
         }
         outcome
     }
-}
-
-fn interrupted(signal: Signal) -> Outcome {
-    Kind::Interrupted(signal)
-        .because(format!("{} ended the wait, so no job was started", signals::name(signal)))
 }

@@ -10,6 +10,7 @@ pub mod door;
 mod ending;
 pub mod front;
 mod inbox;
+mod interruption;
 mod keeper;
 mod link;
 mod nesting;

@@ -36,6 +36,7 @@ impl FromStr for Once {
 impl Once {
     /// The earlier success, if every one of the keys has had it.
     pub async fn done(&self, store: &mut dyn Store, keys: &[Key]) -> Result<Option<Success>> {
+        store.prepare_records().await?;
         let mut found = None;
         for key in keys {
             found = history(store, key)
@@ -45,7 +46,6 @@ impl Once {
                 .into_iter()
                 .find(|success| success.id == self.0);
             if found.is_none() {
-                store.prepare_records().await?;
                 break;
             }
         }

@@ -1,7 +1,8 @@
 //! Which store a URL names.
 
 use super::url::Url;
-use super::{Claim, Store, file, postgres, redis};
+use super::{Claim, Error, ErrorKind, Store, file, postgres, redis};
+use crate::outcome::{Kind, Outcome};
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
 use std::rc::Rc;
@@ -60,8 +61,13 @@ impl Address {
     }
 
     /// The outcome of a command that failed on this store.
-    pub fn unavailable(&self, error: super::Error) -> crate::outcome::Outcome {
-        crate::outcome::Kind::Unavailable.because(format!("cannot use {self}: {error}"))
+    pub fn unavailable(&self, error: Error) -> Outcome {
+        let advice = if error.kind == ErrorKind::Broken {
+            "; check the URL's scheme and port, and the server's log"
+        } else {
+            ""
+        };
+        Kind::Unavailable.because(format!("cannot use {self}: {error}{advice}"))
     }
 }
 

@@ -43,7 +43,10 @@ impl Error {
     pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
             let limit = Duration::from_millis(limit.as_millis() as u64);
-            Err(Self::down(format!("no answer within {}", duration::exact(limit))))
+            Err(Self::down(format!(
+                "no answer within {}; check the server and the network",
+                duration::exact(limit)
+            )))
         })
     }
 }

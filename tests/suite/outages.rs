@@ -94,6 +94,20 @@ on_both_servers! {
         holder.finish().says(122, &["lock lost"]);
     }
 
+    #[ignore = "needs root"]
+    fn a_hung_name_lookup_delays_no_deadline(w = World::new) {
+        let (proxy, url) = w.proxy();
+        let url = url.replace("127.0.0.1", "localhost");
+        let holder = w.start_script(&format!("exec unshare -m lockrun --url {url} -k a --ttl 2 -- hold first"));
+        w.pid("first");
+        // From now on, opening /etc/hosts blocks in that process's view of the files.
+        let inside = format!("nsenter -t {} -m", holder.pid());
+        w.script(&format!("mkfifo hosts; {inside} mount --bind $PWD/hosts /etc/hosts")).clean();
+        w.script(&format!("{inside} lockrun --url {url} --connect-timeout 0.3 -k b -- true")).says(69, &["no answer within 300ms"]);
+        proxy.outage(Link::Cut, Duration::ZERO);
+        holder.finish().says(122, &["could not be renewed"]);
+    }
+
     fn silent_waiters_are_passed_over_together(w = World::new) {
         let (proxy, url) = w.proxy();
         let holder = w.hold("-k a", "first");

@@ -9,6 +9,16 @@ fn world(settings: &str) -> World {
     World::on(Store::Redis(Redis::start(settings).settled().into()))
 }
 
+/// A replica, and a sentinel that knows of it.
+fn watched(w: &World) -> (Redis, Redis) {
+    let replica = w.redis().replica().settled();
+    let sentinel = Redis::sentinel(w.redis());
+    eventually("the sentinel knows the replica", || {
+        sentinel.ask("SENTINEL replicas main").contains("master-link-status\nok")
+    });
+    (replica, sentinel)
+}
+
 /// The holder lives through two more leases, and keeps others out.
 fn still_holds(w: &World, holder: Running, url: &str) {
     eventually("the store answers again", || {
@@ -144,11 +154,7 @@ fn a_lock_reaches_a_replica_first_and_a_dead_one_delays_it_briefly() {
 #[test]
 fn a_job_lives_through_a_sentinel_failover() {
     let w = world("");
-    let replica = w.redis().replica().settled();
-    let sentinel = Redis::sentinel(w.redis());
-    eventually("the sentinel knows the replica", || {
-        sentinel.ask("SENTINEL replicas main").contains("master-link-status\nok")
-    });
+    let (replica, sentinel) = watched(&w);
     let url =
         format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{}/main", free_port(), sentinel.0.port);
     w.run(&format!("--url {url}x -k a -- true")).says(69, &[]);
@@ -163,11 +169,7 @@ fn a_job_lives_through_a_sentinel_failover() {
 #[test]
 fn a_job_lives_through_the_death_of_a_watched_primary() {
     let w = world("");
-    let _replica = w.redis().replica().settled();
-    let sentinel = Redis::sentinel(w.redis());
-    eventually("the sentinel knows the replica", || {
-        sentinel.ask("SENTINEL replicas main").contains("master-link-status\nok")
-    });
+    let (_replica, sentinel) = watched(&w);
     let url = format!("redis+sentinel://127.0.0.1:{}/main", sentinel.0.port);
     let holder = w.hold(&format!("--url {url} -k a --ttl 12"), "first");
     w.redis().0.stop("KILL");

@@ -5,6 +5,8 @@ mod connection;
 mod keys;
 mod mailbox;
 mod nodes;
+mod replicas;
+mod restart;
 mod scripts;
 mod survey;
 mod target;
@@ -28,11 +30,6 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 use waiter::Waiter;
-
-/// How long a job's start waits for a replica that does not answer.
-const SILENT_REPLICA: Duration = Duration::from_millis(500);
-/// The same, when we cannot tell whether there is a replica at all.
-const UNKNOWN_REPLICA: Duration = Duration::from_millis(10);
 
 pub struct RedisStore {
     claim: Claim,
@@ -73,7 +70,7 @@ impl RedisStore {
             let mut call = scripts::call(script, &self.claim.keys[index], &self.claim);
             let node = self.client.nodes.node_of(&call.key);
             if self.ageless && !ages.contains_key(&node) {
-                ages.insert(node.clone(), self.age_without_info(&call.key).await?);
+                ages.insert(node.clone(), restart::age(&mut self.client, &call.key).await?);
             }
             add(
                 index,
@@ -82,54 +79,6 @@ impl RedisStore {
             calls.push(call);
         }
         self.client.run(&calls).await?.into_iter().map(parse).collect()
-    }
-
-    /// A restart empties the script cache. The first client to find it so opens the window.
-    async fn age_without_info(&mut self, key: &str) -> Result<&'static str> {
-        let window = format!("lockrun:restart:{}", self.client.nodes.node_of(key));
-        // A script of its own for each window, since keys are per database and scripts are not.
-        let scope = format!("{window} {}", self.client.nodes.target().login.database);
-        let canary = format!("return '{:x}'", Key::digest(&scope));
-        let digest = redis::Script::new(&canary).get_hash().to_owned();
-        if self.client.call::<[bool; 1]>(key, cmd("SCRIPT").arg("EXISTS").arg(digest)).await?
-            == [false]
-        {
-            self.client
-                .call::<()>(
-                    &window,
-                    cmd("SET").arg(&window).arg(1).arg("EX").arg(RECLAIM_WINDOW.as_secs()),
-                )
-                .await?;
-            self.client.call::<()>(key, cmd("SCRIPT").arg("LOAD").arg(&canary)).await?;
-        }
-        Ok(if self.client.call(&window, cmd("EXISTS").arg(&window)).await? {
-            "young"
-        } else {
-            "old"
-        })
-    }
-
-    /// `replicas` has a count for each key, or -1 where the server would not say.
-    async fn replicate(&mut self, replicas: &[i64]) -> Result<()> {
-        let nodes = &mut self.client.nodes;
-        let by_node: HashMap<_, _> = self
-            .claim
-            .keys
-            .iter()
-            .map(|key| nodes.node_of(&Keys::of(key).lock))
-            .zip(replicas.iter().copied())
-            .collect();
-        for (node, &count) in by_node.iter().filter(|(_, count)| **count != 0) {
-            let known = count > 0 || {
-                // On a connection that has written nothing, WAIT counts the replicas.
-                let counted = nodes.fresh().ask(node, cmd("WAIT").arg(0).arg(1)).await?;
-                parse::<u32>(counted).is_ok_and(|count| count > 0)
-            };
-            let limit =
-                if known { SILENT_REPLICA.min(self.claim.ttl / 4) } else { UNKNOWN_REPLICA };
-            nodes.await_replica(node, limit).await?;
-        }
-        Ok(())
     }
 
     fn card(&self) -> String {
@@ -189,7 +138,7 @@ impl Store for RedisStore {
                 replicas.push(count);
             }
         }
-        self.replicate(&replicas).await?;
+        replicas::reach(&mut self.client.nodes, &self.claim, &replicas).await?;
         self.client.nodes.follow_primary();
         (self.since, self.waiter) = (Some(fence), None);
         Ok(Take::Taken { fence })
@@ -251,7 +200,8 @@ impl Store for RedisStore {
         else {
             return Ok(Release::Released);
         };
-        let restarted = ageless && self.age_without_info(&Keys::of(&key).lock).await? == "young";
+        let restarted =
+            ageless && restart::age(&mut self.client, &Keys::of(&key).lock).await? == "young";
         Ok(if restarted { Release::Released } else { Release::Lost(key) })
     }
 

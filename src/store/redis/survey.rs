@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// Keys for each round trip, so that other clients are served in between.
-const BATCH: usize = 1000;
+const BATCH: usize = 2500;
 
 pub async fn one(client: &mut Client, claim: &Claim, key: &Key) -> Result<LockState> {
     state(key, client.run(&[scripts::call(scripts::LOOK, key, claim)]).await?.remove(0))

@@ -1,0 +1,94 @@
+//! What cuts a wait for the lock short. No job starts after any of it.
+
+use super::child::Placement;
+use super::inbox::{Inbox, Input};
+use super::link::{Note, Order};
+use crate::outcome::{Kind, Outcome};
+use crate::report::Audience;
+use crate::sys::clock::Moment;
+use crate::sys::signals::{self, SIGKILL, Signal};
+use std::time::Duration;
+
+/// A waiter that is stopped wakes this often, so that it cannot hold up the line.
+const WAKE_WHILE_WAITING: Duration = Duration::from_secs(1);
+/// A front that is stopped, or whose stderr is blocked, must not delay the job for long.
+const SYNC_PATIENCE: Duration = Duration::from_millis(100);
+
+pub enum Interruption {
+    Fatal(Signal),
+    Suspend(Signal),
+    OuterLockEnded,
+}
+
+pub async fn next(inbox: &Inbox) -> Interruption {
+    inbox.alarm.set(Some(Moment::now() + WAKE_WHILE_WAITING));
+    loop {
+        let interruption = match inbox.next().await {
+            Input::Order(order) => caused_by(inbox, order),
+            Input::Wake => {
+                inbox.alarm.set(Some(Moment::now() + WAKE_WHILE_WAITING));
+                inbox.is_orphaned().then_some(Interruption::Fatal(SIGKILL))
+            }
+        };
+        if let Some(interruption) = interruption {
+            return interruption;
+        }
+    }
+}
+
+fn caused_by(inbox: &Inbox, order: Order) -> Option<Interruption> {
+    let Order::Signal { signal, .. } = order else { return None };
+    let suspends = signals::suspends(signal) && !inbox.birth.inherited.mutes(signal);
+    inbox
+        .is_fatal(signal)
+        .then_some(Interruption::Fatal(signal))
+        .or(suspends.then_some(Interruption::Suspend(signal)))
+}
+
+/// Before a job starts, hears of any signal that came first, and lets the front finish printing.
+pub async fn last_call(
+    inbox: &Inbox,
+    placement: Placement,
+    began: Moment,
+) -> Result<(), Interruption> {
+    let Audience { narration, progress, .. } = inbox.birth.audience;
+    let has_waited = began.elapsed() > Duration::from_millis(1);
+    if narration || has_waited && (progress || placement.is_callers()) {
+        inbox.send(&Note::Sync);
+        let synced = async {
+            loop {
+                match inbox.next().await {
+                    Input::Order(Order::Synced) => return Ok(()),
+                    Input::Order(order) => caused_by(inbox, order).map_or(Ok(()), Err)?,
+                    Input::Wake => {}
+                }
+            }
+        };
+        tokio::time::timeout(SYNC_PATIENCE, synced).await.unwrap_or(Ok(()))?;
+    }
+    let orphaned = inbox.is_orphaned().then_some(Interruption::Fatal(SIGKILL));
+    let pending =
+        std::iter::from_fn(|| inbox.pending_order()).find_map(|order| caused_by(inbox, order));
+    orphaned.or(pending).map_or(Ok(()), Err)
+}
+
+/// A suspended waiter has left the line, and starts no job.
+pub async fn suspend(inbox: &Inbox, signal: Signal) -> Option<Outcome> {
+    inbox.alarm.set(None);
+    inbox.send(&Note::Suspend { signal, command: None });
+    while !inbox.is_orphaned() {
+        match inbox.next().await {
+            Input::Order(Order::Awake { .. }) => return None,
+            Input::Order(Order::Signal { signal, .. }) if inbox.is_fatal(signal) => {
+                return Some(outcome(signal));
+            }
+            _ => {}
+        }
+    }
+    Some(outcome(SIGKILL))
+}
+
+pub fn outcome(signal: Signal) -> Outcome {
+    Kind::Interrupted(signal)
+        .because(format!("{} ended the wait, so no job was started", signals::name(signal)))
+}
