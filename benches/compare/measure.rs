@@ -2,6 +2,7 @@
 
 use crate::support::server::output;
 use crate::support::world::{World, binary};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,13 @@ pub fn time(command: &mut Command) -> f64 {
     elapsed.as_secs_f64() * 1e3
 }
 
+/// Builds one of the C programs beside this file, in the world's directory.
+pub fn compile(w: &World, name: &str) -> PathBuf {
+    let source = format!("{}/benches/compare/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    output(Command::new("cc").args(["-O2", &source, "-o"]).arg(w.path(name)));
+    w.path(name)
+}
+
 /// The gaps from one job's last instant to the next one's first, after `waiters` have queued.
 pub fn hand_offs(
     w: &World,
@@ -37,18 +45,7 @@ pub fn hand_offs(
     waiters: usize,
     while_queued: impl FnOnce(),
 ) -> Vec<f64> {
-    let stamp = w.path("stamp");
-    if !stamp.exists() {
-        output(
-            Command::new("cc")
-                .args([
-                    "-O2",
-                    concat!(env!("CARGO_MANIFEST_DIR"), "/benches/compare/stamp.c"),
-                    "-o",
-                ])
-                .arg(&stamp),
-        );
-    }
+    let stamp = compile(w, "stamp");
     let start = |job: &[&str]| wrapper(job).stdout(Stdio::null()).spawn().unwrap();
     let gate = format!("gate{}", fastrand::u64(..));
     let mut runs = vec![start(&["hold", &gate])];

@@ -1,25 +1,41 @@
 //! Prints the functions that a run executes, for `scripts/find-hot-code`.
 
+use crate::measure::compile;
 use crate::support::server::output;
-use crate::support::world::{Kind, World};
-use std::collections::BTreeSet;
+use crate::support::world::{Kind, World, binary};
+use std::collections::BTreeMap;
+use std::process::Command;
 
-const RUNS: &str = "for run in $(seq 4000); do lockrun --key a -- /bin/true; done";
-const HAND_OFFS: &str = "for worker in 1 2 3 4; do for run in $(seq 150); do lockrun --key a --wait 1h -- sleep 0.012; done & done; wait";
+const PATIENT: &str = "lockrun --key a --ttl 1h --connect-timeout 1h";
 
 pub fn print() {
+    let listing = output(Command::new("nm").arg("--defined-only").arg(binary()));
+    let symbol = |line: &str| {
+        Some((
+            u64::from_str_radix(line.split(' ').next()?, 16).ok()?,
+            line.rsplit(' ').next()?.to_owned(),
+        ))
+    };
+    let symbols: BTreeMap<_, _> = listing.lines().filter_map(symbol).collect();
     let worlds = [Kind::Local, Kind::Redis, Kind::Postgres].map(World::alone);
-    for script in [RUNS, HAND_OFFS] {
+    let uncontended = format!("./trace {PATIENT} -- true");
+    let hand_off = format!(
+        "lockrun --key a -c 'touch held; until lockrun status --json | grep -q waiters.:1; do sleep 0.1; done; sleep 0.7' & \
+         until [ -e held ]; do sleep 0.1; done; ./trace {PATIENT} --wait forever -- sleep 1"
+    );
+    for script in [uncontended, hand_off] {
         for w in &worlds {
+            compile(w, "trace");
             let url = if w.kind == Kind::Local { "local" } else { &w.url };
-            let record = "record --output perf.data --quiet --event cpu-clock --freq 25000 --call-graph fp --user-callchains sh -c";
-            output(w.program("perf").args(record.split(' ')).arg(script).env("LOCKRUN_URL", url));
-            let samples = output(w.program("perf").args(
-                "script --input perf.data --comms lockrun --no-demangle --fields ip,sym".split(' '),
-            ));
-            let symbols: BTreeSet<_> =
-                samples.split("\n\n").filter_map(|stack| stack.split_whitespace().nth(1)).collect();
-            symbols.into_iter().for_each(|symbol| println!("{symbol}"));
+            let addresses = output(w.program("sh").args(["-c", &script]).env("LOCKRUN_URL", url));
+            let mut functions: Vec<_> = addresses
+                .lines()
+                .filter_map(|address| {
+                    symbols.range(..=u64::from_str_radix(address, 16).ok()?).next_back()
+                })
+                .collect();
+            functions.dedup();
+            functions.into_iter().for_each(|(_, name)| println!("{name}"));
         }
     }
 }
