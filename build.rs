@@ -1,5 +1,5 @@
 //! Links the release binary statically, with the code of a run packed together. Loading libraries
-//! and faulting in scattered code would otherwise be a third of an uncontended run.
+//! and faulting in scattered code would otherwise be the largest costs of a run.
 //!
 //! `-C target-feature=+crt-static` also links statically, but only from a config file, and
 //! `cargo install --git` reads none. `LOCKRUN_DYNAMIC=1` turns this off.
