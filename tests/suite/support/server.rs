@@ -112,10 +112,11 @@ pub fn scratch() -> TempDir {
     directory
 }
 
-/// Below the kernel's own range, so that no outgoing connection takes it while a server restarts.
+/// Far enough below the kernel's own range that no outgoing connection takes it, nor the cluster bus
+/// port 10,000 above it.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
-    let base = 10_000 + (std::process::id() % 20) as u16 * 1000;
+    let base = 10_000 + (std::process::id() % 10) as u16 * 1000;
     let candidates = std::iter::repeat_with(|| base + NEXT.fetch_add(1, Ordering::Relaxed) % 1000);
     candidates
         .take(1000)
