@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub fn doctor(settings: &Settings) -> Result {
     page::print(&settings_in_force(settings))?;
-    let key = settings.key(&format!("lockrun-doctor-{}", uuid::Uuid::new_v4()))?;
+    let key = settings.key(&format!("lockrun-doctor-{}", crate::sys::random::uuid()))?;
     let concerns = with_store(
         settings,
         vec![key.clone()],

@@ -51,7 +51,7 @@ pub struct Owner {
 
 impl Owner {
     pub fn this_process(program: String, mode: Mode) -> Self {
-        let token = uuid::Uuid::new_v4().to_string();
+        let token = crate::sys::random::uuid().to_string();
         let program = Some(program.chars().take(64).collect());
         Self { token, host: user::host(), pid: process::id(), uid: Some(user::id()), program, mode }
     }

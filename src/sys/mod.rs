@@ -5,6 +5,7 @@ pub mod files;
 pub mod kill_switch;
 pub mod names;
 pub mod process;
+pub mod random;
 pub mod ranges;
 pub mod signals;
 pub mod spawn;
