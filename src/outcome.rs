@@ -1,45 +1,9 @@
 //! The one table of outcomes and exit codes.
 
-use crate::sys::signals::{self, Signal};
+use crate::store::{self, Address, ErrorKind};
+use crate::sys::Exit;
+use crate::sys::signals::Signal;
 use serde::{Deserialize, Serialize};
-use std::fmt;
-
-/// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Exit {
-    Code(u8),
-    Signal(Signal),
-}
-
-impl Exit {
-    pub const SUCCESS: Self = Self::Code(0);
-
-    /// The status as a shell shows it.
-    pub fn code(self) -> u8 {
-        match self {
-            Self::Code(code) => code,
-            Self::Signal(signal) => 128 + signal as u8,
-        }
-    }
-
-    /// Ends this process in the same way.
-    pub fn leave(self) -> ! {
-        if let Self::Signal(signal) = self {
-            // PID 1 survives this, and reports 128+n instead.
-            signals::take_default_action(signal);
-        }
-        crate::sys::process::exit(self.code())
-    }
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Code(code) => write!(out, "exited with status {code}"),
-            Self::Signal(signal) => write!(out, "was killed by {}", signals::name(*signal)),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
@@ -100,6 +64,14 @@ pub struct Outcome {
 impl Outcome {
     pub fn finished(exit: Exit) -> Self {
         Self { kind: Kind::Finished(exit), message: None }
+    }
+
+    pub fn unavailable(store: &Address, error: store::Error) -> Self {
+        let advice = match error.kind {
+            ErrorKind::Broken => "; check the URL's scheme and port, and the server's log",
+            ErrorKind::Down | ErrorKind::Refused => "",
+        };
+        Kind::Unavailable.because(format!("cannot use {store}: {error}{advice}"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the user typed. The help, the man pages and the completions all come from here.
 
+pub(crate) mod completions;
 mod errors;
 
 pub use errors::one_line;
@@ -293,20 +294,6 @@ pub(crate) struct Help {
     /// Print help
     #[arg(short, long, action = ArgAction::Help)]
     help: (),
-}
-
-impl Cli {
-    /// Without COMMAND, which zsh's script would take a subcommand for, and without hidden options.
-    pub(crate) fn for_completion() -> clap::Command {
-        let whole = <Self as clap::CommandFactory>::command();
-        let options = whole
-            .get_arguments()
-            .filter(|argument| !argument.is_positional() && !argument.is_hide_set());
-        let bare = clap::Command::new("lockrun")
-            .version(env!("CARGO_PKG_VERSION"))
-            .disable_help_flag(true);
-        bare.args(options).subcommands(whole.get_subcommands().cloned())
-    }
 }
 
 impl StoreArgs {

@@ -3,12 +3,13 @@
 use super::{Result, conclude, plainly, print, run, success};
 use crate::cli::{AcquireArgs, StoreArgs};
 use crate::job::door::{Verdict, Visit};
-use crate::job::{Plan, Work, block_on, front};
+use crate::job::{Extent, Plan, Work, front};
 use crate::lock::{OnLost, Request};
-use crate::outcome::{Exit, Kind};
+use crate::outcome::Kind;
 use crate::report::Reporter;
 use crate::sys::process::{self, Descriptors};
-use crate::sys::signals::{self, SIGTERM};
+use crate::sys::signals::SIGTERM;
+use crate::sys::{Exit, block_on};
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 
 /// Leaves the holder in the background, and stays only until it has the lock or has failed.
@@ -29,38 +30,33 @@ pub fn acquire(args: AcquireArgs, outer: StoreArgs) -> Exit {
 }
 
 fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
+    let detach = |handle: &str| {
+        process::outlive_parent();
+        // Out of the script's session, so that its Ctrl-C or hang-up does not end the lock early.
+        let _ = rustix::process::setsid();
+        process::let_go_of_inherited_descriptors(None);
+        let _ = { announce }.write_all(format!("{handle}\n").as_bytes());
+    };
     let mut reporter = Reporter::for_job(&args.output);
-    let result = run::settings(&args.lock, args.store.or(outer), &args.output, &mut reporter)
-        .and_then(|settings| {
-            let work = match args.pid {
-                Some(pid) => {
-                    let exit = signals::send(pid, 0).and_then(|()| process::watch(pid));
-                    Work::Section(
-                        pid,
-                        exit.map_err(|error| {
-                            Kind::Usage.because(format!("cannot guard --pid {pid}: {error}"))
-                        })?,
-                    )
-                }
-                None => Work::Span(args.lease.unwrap_or_default()),
-            };
-            let request =
-                Request::new(&args.lock, &settings, "acquire".into(), OnLost::Stop, None)?;
-            reporter.name_keys(&request.claim.keys);
-            let detach = |handle: &str| {
-                process::outlive_parent();
-                // Out of the script's session, so that its Ctrl-C or hang-up does not end the lock early.
-                let _ = rustix::process::setsid();
-                process::let_go_of_inherited_descriptors(None);
-                let _ = { announce }.write_all(format!("{handle}\n").as_bytes());
-            };
-            Ok(front::run(
-                &Plan { request, work, grace: settings.grace, max_runtime: None, wait_all: false },
-                &mut reporter,
-                &detach,
-            )?)
-        });
+    let result = plan(args, outer, &mut reporter)
+        .and_then(|plan| Ok(front::run(&plan, &mut reporter, &detach)?));
     conclude(reporter, result)
+}
+
+fn plan(args: AcquireArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result<Plan> {
+    let settings = run::settings(&args.lock, args.store.or(outer), &args.output, reporter)?;
+    let extent = match args.pid {
+        Some(pid) => Extent::of_process(pid)
+            .map_err(|error| Kind::Usage.because(format!("cannot guard --pid {pid}: {error}")))?,
+        None => Extent::Span(args.lease.unwrap_or_default()),
+    };
+    Ok(Plan {
+        request: Request::new(&args.lock, &settings, "acquire".into(), OnLost::Stop, None)?,
+        work: Work::Section(extent),
+        grace: settings.grace,
+        max_runtime: None,
+        wait_all: false,
+    })
 }
 
 pub fn release(handle: &str) -> Result {

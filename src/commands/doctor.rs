@@ -1,11 +1,12 @@
 //! `lockrun doctor`
 
-use super::{Result, ctrl_c, success, with_store};
+use super::errand::{ctrl_c, with_store};
+use super::{Result, success};
 use crate::duration;
 use crate::lock::Key;
 use crate::report::{page, printable};
 use crate::settings::Settings;
-use crate::store::{self, Concern, Error, Line, Release, Renewal, Store, Take};
+use crate::store::{self, Concern, Error, Line, Release, Renewal, Store, Take, within};
 use crate::sys::clock::Moment;
 use clap::builder::styling::AnsiColor;
 use std::time::Duration;
@@ -19,7 +20,7 @@ pub fn doctor(settings: &Settings) -> Result {
         ctrl_c("the trial lock was released"),
         async |store| {
             try_lock(store, &key, settings.connect_timeout).await?;
-            Error::within(settings.connect_timeout, store.concerns()).await
+            within(settings.connect_timeout, store.concerns()).await
         },
     )?;
     let warning = page::paint(AnsiColor::Yellow.on_default(), "warning");
@@ -91,7 +92,7 @@ async fn timed(
     call: impl Future<Output = store::Result<()>>,
 ) -> store::Result<()> {
     let began = Moment::now();
-    let result = Error::within(limit, call).await;
+    let result = within(limit, call).await;
     let (colour, verdict) =
         if result.is_ok() { (AnsiColor::Green, "ok    ") } else { (AnsiColor::Red, "failed") };
     let millis = began.elapsed().as_secs_f64() * 1e3;

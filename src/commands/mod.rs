@@ -2,17 +2,18 @@
 
 mod acquire;
 mod doctor;
+mod errand;
 mod run;
 mod status;
 mod stop;
 
-use crate::cli::{self, Action, Cli, HashArgs, LockArgs, OutputArgs, StoreArgs, Target};
-use crate::lock::{Key, Mode};
-use crate::outcome::{Exit, Kind, Outcome};
+use crate::cli::{self, Action, Cli, HashArgs, LockArgs, OutputArgs, StoreArgs};
+use crate::lock::Key;
+use crate::outcome::{Kind, Outcome};
 use crate::report::{Reporter, page};
 use crate::settings::{Flags, Settings};
-use crate::store::{Claim, Owner, PgScope, Store};
-use crate::sys::signals::{self, SIGINT, SIGPIPE};
+use crate::sys::Exit;
+use crate::sys::signals::{self, SIGPIPE};
 use clap::Parser;
 use std::ffi::OsString;
 
@@ -47,12 +48,9 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
         Some(Action::Hash(HashArgs { name, store: inner, .. })) => plainly(|_| {
             print(&format!("{}\n", Key::hash_of(settings(inner.or(store))?.key(&name)?.text())))
         }),
-        Some(Action::Completions(args)) => plainly(|_| {
-            let mut script = Vec::new();
-            clap_complete::generate(args.shell, &mut Cli::for_completion(), "lockrun", &mut script);
-            // As generated, fish offers nothing while an option still lacks its value.
-            print(&String::from_utf8_lossy(&script).replacen("or return\n", "or return 0\n", 1))
-        }),
+        Some(Action::Completions(args)) => {
+            plainly(|_| print(&cli::completions::script(args.shell)))
+        }
     }
 }
 
@@ -80,55 +78,4 @@ fn print(text: &str) -> Result {
 
 fn settings(store: StoreArgs) -> Result<Settings> {
     Ok(Settings::resolve(Flags { store, ..Flags::default() })?)
-}
-
-fn target_key(
-    target: &Target,
-    settings: &Settings,
-    reporter: &mut Reporter,
-) -> Result<Option<Key>> {
-    let named = target.key.as_deref().map(|name| settings.key(name));
-    let key = named.or(target.raw_key.as_deref().map(|id| settings.raw_key(id))).transpose()?;
-    reporter.name_keys(key.as_slice());
-    Ok(key)
-}
-
-/// Opens the store for `keys`, and leaves it tidy afterwards, also when `interrupt` cuts the work short.
-fn with_store<T>(
-    settings: &Settings,
-    keys: Vec<Key>,
-    interrupt: impl Future<Output = Outcome>,
-    work: impl AsyncFnOnce(&mut dyn Store) -> crate::store::Result<T>,
-) -> Result<T> {
-    settings.require_shared_store()?;
-    let owner = Owner::this_process("lockrun".into(), Mode::Exclusive);
-    let claim = Claim {
-        keys,
-        owner,
-        ttl: settings.ttl,
-        connect_timeout: settings.connect_timeout,
-        pg_scope: PgScope::Session,
-    };
-    crate::job::block_on(async {
-        let mut store = settings.address.open(claim);
-        let result = tokio::select! {
-            biased;
-            outcome = interrupt => Err(outcome),
-            result = work(&mut *store) => result.map_err(|error| settings.address.unavailable(error)),
-        };
-        let tidy = async {
-            let _ = store.release().await;
-            store.close().await;
-        };
-        let _ = tokio::time::timeout(std::time::Duration::from_millis(500), tidy).await;
-        result
-    })?
-}
-
-async fn ctrl_c(consequence: &str) -> Outcome {
-    let (pressed, mut presses) = tokio::sync::mpsc::unbounded_channel();
-    if ctrlc::set_handler(move || _ = pressed.send(())).is_err() || presses.recv().await.is_none() {
-        std::future::pending().await
-    }
-    Kind::Interrupted(SIGINT).because(format!("interrupted; {consequence}"))
 }

@@ -4,16 +4,16 @@ use super::{Result, conclude};
 use crate::cli::{JobArgs, LockArgs, OutputArgs, StoreArgs};
 use crate::job::{Plan, Work, front};
 use crate::lock::{Key, Request};
-use crate::outcome::{Exit, Kind};
+use crate::outcome::Kind;
 use crate::report::Reporter;
 use crate::settings::{Flags, Settings};
+use crate::sys::Exit;
 use std::path::Path;
 
 pub fn run(lock: LockArgs, job: JobArgs, store: StoreArgs, output: OutputArgs) -> Exit {
     let mut reporter = Reporter::for_job(&output);
     let result = settings(&lock, store, &output, &mut reporter).and_then(|settings| {
         let plan = plan(&lock, job, &settings)?;
-        reporter.name_keys(&plan.request.claim.keys);
         Ok(front::run(&plan, &mut reporter, &|_| {})?)
     });
     conclude(reporter, result)

@@ -1,13 +1,14 @@
 //! `lockrun status`
 
-use super::{Result, settings, target_key, with_store};
+use super::errand::{target_key, with_store};
+use super::{Result, settings};
 use crate::cli::{StatusArgs, StoreArgs};
 use crate::duration;
 use crate::lock::{Success, last_success, steering};
 use crate::outcome::{Kind, Outcome};
 use crate::report::{Reporter, page, printable};
 use crate::settings::Settings;
-use crate::store::{self, Error, Holder, LockState};
+use crate::store::{self, Holder, LockState, within};
 use serde_json::{Value, json};
 
 pub fn status(args: StatusArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result {
@@ -20,7 +21,7 @@ pub fn status(args: StatusArgs, outer: StoreArgs, reporter: &mut Reporter) -> Re
                 // A role that may not read the records may still see the lock.
                 Ok((vec![steering::look(store, key).await?], Some(last_success(store, key).await)))
             };
-            Error::within(settings.connect_timeout, look).await
+            within(settings.connect_timeout, look).await
         })?;
     locks.sort_by(|one, other| one.key.cmp(&other.key));
     page::print(&if args.json {

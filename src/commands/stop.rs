@@ -1,11 +1,12 @@
 //! `lockrun stop`
 
-use super::{Result, ctrl_c, settings, success, target_key, with_store};
+use super::errand::{ctrl_c, target_key, with_store};
+use super::{Result, settings, success};
 use crate::cli::{StopArgs, StoreArgs};
 use crate::lock::steering;
 use crate::outcome::{Kind, Outcome};
 use crate::report::{Event, Reporter};
-use crate::store::{Error, Micros};
+use crate::store::{Micros, within};
 use std::time::Duration;
 
 /// Longer than a renewal and the default grace together.
@@ -17,7 +18,7 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
         .ok_or_else(|| Kind::Usage.because("no lock named; pass --key NAME"))?;
     let limit = settings.connect_timeout;
     with_store(&settings, Vec::new(), ctrl_c("the holder may still stop its job"), async |store| {
-        let lock = Error::within(limit, steering::look(store, &key)).await?;
+        let lock = within(limit, steering::look(store, &key)).await?;
         if lock.holders.is_empty() {
             return Ok(Outcome {
                 message: Some(format!("nothing to stop: it is free on {}", settings.address)),
@@ -25,7 +26,7 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
             });
         }
         if args.force {
-            return Error::within(limit, store.evict(&lock)).await.map(|()| success());
+            return within(limit, store.evict(&lock)).await.map(|()| success());
         }
         if let Some(foreign) = lock.holders.iter().find(|holder| holder.owner().is_none()) {
             return Ok(Kind::Busy.because(format!(

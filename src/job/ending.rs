@@ -3,7 +3,8 @@
 use super::Plan;
 use crate::duration;
 use crate::lock::Lease;
-use crate::outcome::{Exit, Kind, Outcome};
+use crate::outcome::{Kind, Outcome};
+use crate::sys::Exit;
 use std::fmt;
 
 /// Why lockrun stopped a job.

@@ -3,14 +3,15 @@
 use super::keeper::{self, Birth};
 use super::link::{self, FrontEnd, Note, Order};
 use super::witness::Witness;
-use super::{Plan, Work, block_on};
-use crate::lock::{Key, OnLost, renewal};
-use crate::outcome::{Exit, Kind, Outcome};
+use super::{Plan, Work};
+use crate::lock::{Key, OnLost};
+use crate::outcome::{Kind, Outcome};
 use crate::report::Reporter;
-use crate::store::Claim;
+use crate::store::{Claim, persist};
 use crate::sys::process::{self, Change, Descriptors, Pid};
 use crate::sys::signals::{self, Inherited, Received, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
 use crate::sys::tree::{self, Tree};
+use crate::sys::{Exit, block_on};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -29,8 +30,9 @@ struct Front<'a> {
     outcome: Option<Outcome>,
 }
 
-/// `on_holding` gets the handle once a section or a span has its lock.
+/// `on_holding` gets the handle once a section has its lock.
 pub fn run(plan: &Plan, reporter: &mut Reporter, on_holding: &dyn Fn(&str)) -> io::Result<Outcome> {
+    reporter.name_keys(&plan.request.claim.keys);
     let inherited = Inherited::block_all();
     process::adopt_orphans()?;
     let job = Tree::of_future_descendants();
@@ -111,8 +113,8 @@ impl Front<'_> {
                 self.reporter.flush_then(move || link.send(&Order::Synced));
             }
             Note::Holding { handle } => {
-                if let Work::Section(pid, _) = self.plan.work {
-                    self.job = Tree::rooted_at(pid, process::id());
+                if let Work::Section(extent) = &self.plan.work {
+                    self.job = extent.tree(process::id());
                 }
                 self.reporter.close_files();
                 (self.on_holding)(&handle);
@@ -148,7 +150,7 @@ impl Front<'_> {
         // File locks and connections end when we exit. A lock that outlives them ends by its token.
         let request = &self.plan.request;
         let mut store = request.address.open(Claim { keys: self.keys, ..request.claim.clone() });
-        let _ = block_on(renewal::persist(Duration::from_secs(1), async || store.release().await))?;
+        let _ = block_on(persist(Duration::from_secs(1), async || store.release().await))?;
         let cause = format!("the process that kept the lock {}", Exit::Signal(fatal));
         Ok(Kind::Interrupted(fatal)
             .because(format!("{cause}, so any job was killed and the lock released")))

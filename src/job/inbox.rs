@@ -1,5 +1,6 @@
 //! What reaches the keeper from outside, and what it sends back.
 
+use super::echo::Echoes;
 use super::keeper::Birth;
 use super::link::{KeeperEnd, Note, Order};
 use crate::report::{Event, Observer};
@@ -8,15 +9,8 @@ use crate::sys::clock::{Alarm, Moment};
 use crate::sys::signals::{self, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
 use crate::sys::{process, readable};
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io;
-use std::time::Duration;
 use tokio::io::unix::AsyncFd;
-
-/// How long the keeper waits to hear of a signal from the front, before it takes it as its own.
-const ECHO: Duration = Duration::from_millis(100);
-/// Copies of a signal that reach two of lockrun's processes this close together count as one.
-const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
 pub enum Input {
     /// A child changed, the alarm rang, or the front died.
@@ -29,10 +23,7 @@ pub struct Inbox {
     pub alarm: Alarm,
     orders: AsyncFd<KeeperEnd>,
     signals: AsyncFd<Signals>,
-    /// Signals sent to the keeper itself, as by `pkill lockrun`, and when.
-    heard: RefCell<HashMap<Signal, Moment>>,
-    /// When the front last passed on each signal.
-    relayed: RefCell<HashMap<Signal, Moment>>,
+    echoes: RefCell<Echoes>,
 }
 
 impl Inbox {
@@ -42,8 +33,7 @@ impl Inbox {
             alarm: Alarm::new()?,
             orders: readable(birth.link)?,
             signals: readable(Signals::new()?)?,
-            heard: RefCell::default(),
-            relayed: RefCell::default(),
+            echoes: RefCell::default(),
         })
     }
 
@@ -53,7 +43,6 @@ impl Inbox {
 
     pub async fn next(&self) -> Input {
         loop {
-            let oldest = self.heard.borrow().iter().map(|(&signal, &at)| (at, signal)).min();
             let input = tokio::select! {
                 biased;
                 Ok(mut ready) = self.orders.readable() => self.pending_order().map(Input::Order).or_else(|| {
@@ -62,12 +51,9 @@ impl Inbox {
                 }),
                 Ok(mut ready) = self.signals.readable() => {
                     ready.clear_ready();
-                    let woken = self.read_signals();
-                    woken.then_some(Input::Wake)
+                    self.read_signals().then_some(Input::Wake)
                 }
-                () = async { tokio::time::sleep((oldest.unwrap_or_default().0 + ECHO).remaining()).await }, if oldest.is_some() => {
-                    oldest.and_then(|(_, signal)| self.take_as_own(signal)).map(Input::Order)
-                }
+                signal = self.own_signal() => Some(Input::Order(Order::Signal { signal, to_group: false })),
             };
             if let Some(input) = input {
                 return input;
@@ -75,19 +61,24 @@ impl Inbox {
         }
     }
 
+    /// A signal that was sent to the keeper and not to the front.
+    async fn own_signal(&self) -> Signal {
+        loop {
+            let due = self.echoes.borrow().next_due();
+            let Some((at, signal)) = due else { return std::future::pending().await };
+            tokio::time::sleep(at.remaining()).await;
+            if self.echoes.borrow_mut().is_keepers_own(signal, Moment::now()) {
+                return signal;
+            }
+        }
+    }
+
     pub fn pending_order(&self) -> Option<Order> {
         let order = self.birth.link.receive()?;
         if let Order::Signal { signal, .. } = order {
-            self.relayed.borrow_mut().insert(signal, Moment::now());
+            self.echoes.borrow_mut().relay(signal, Moment::now());
         }
         Some(order)
-    }
-
-    fn take_as_own(&self, signal: Signal) -> Option<Order> {
-        self.heard.borrow_mut().remove(&signal);
-        let was_relayed =
-            self.relayed.borrow().get(&signal).is_some_and(|at| at.elapsed() < SAME_SIGNAL);
-        (!was_relayed).then_some(Order::Signal { signal, to_group: false })
     }
 
     pub fn is_orphaned(&self) -> bool {
@@ -97,7 +88,7 @@ impl Inbox {
     /// Whether the keeper got this signal as well, which shows that it was not sent to a group.
     pub fn also_heard(&self, signal: Signal) -> bool {
         self.read_signals();
-        self.heard.borrow_mut().remove(&signal).is_some()
+        self.echoes.borrow_mut().account_for(signal)
     }
 
     /// Whether the signal would have ended a command that had not started to handle it.
@@ -113,7 +104,7 @@ impl Inbox {
                 SIGCHLD | SIGCONT => woken = true,
                 // The kernel's own, such as SIGIO, are not for the job.
                 _ if [0, process::id()].contains(&received.sender) => {}
-                other => _ = self.heard.borrow_mut().insert(other, Moment::now()),
+                other => self.echoes.borrow_mut().hear(other, Moment::now()),
             }
         }
         woken

@@ -2,28 +2,25 @@
 
 use super::child::{Child, Placement};
 use super::door::{Door, Verdict};
-use super::ending::{Cause, Ending};
+use super::ending::Cause;
 use super::inbox::Inbox;
 use super::interruption::{self, Interruption};
 use super::link::{KeeperEnd, Note};
 use super::nesting::Nesting;
+use super::parting::{self, BRIEFLY};
 use super::section::Section;
 use super::supervisor::{Job, Supervisor};
-use super::{Plan, Work, block_on};
-use crate::duration;
+use super::{Plan, Work};
 use crate::lock::admission::{Admission, Admitted};
-use crate::lock::{Key, OnLost, renewal};
-use crate::outcome::{Exit, Kind, Outcome};
+use crate::lock::{Key, OnLost};
+use crate::outcome::{Kind, Outcome};
 use crate::report::{Audience, Event, Observer};
-use crate::store::{Claim, Error, Micros, Release, Store};
+use crate::store::{Claim, Micros, Store, within};
 use crate::sys::clock::Moment;
 use crate::sys::process::{self, Pid};
 use crate::sys::signals::Inherited;
+use crate::sys::{Exit, block_on};
 use std::io;
-use std::time::Duration;
-
-/// For leaving a store on which we run no job.
-const BRIEFLY: Duration = Duration::from_millis(600);
 
 /// What the keeper inherits from the front.
 #[derive(Clone, Copy)]
@@ -104,7 +101,7 @@ impl Keeper<'_> {
             Ok(Err(outcome)) => Ok(outcome),
             Err(interruption) => Err(interruption),
         };
-        let _ = Error::within(BRIEFLY, store.release()).await;
+        let _ = within(BRIEFLY, store.release()).await;
         match refusal {
             Ok(outcome) => Some(outcome),
             Err(Interruption::Fatal(signal)) => Some(interruption::outcome(signal)),
@@ -122,13 +119,13 @@ impl Keeper<'_> {
         let mut job = match self.start(nesting, fence) {
             Ok(job) => job,
             Err(outcome) => {
-                let _ = Error::within(BRIEFLY, store.release()).await;
+                let _ = within(BRIEFLY, store.release()).await;
                 return Some(outcome);
             }
         };
         let ending =
             Supervisor::new(self.plan, &self.inbox, &mut *job).run(store, lease, nesting).await;
-        let outcome = self.let_go(store, &ending).await;
+        let outcome = parting::let_go(self.plan, store, &ending, &self.inbox).await;
         job.conclude(if outcome.kind == Kind::Finished(Exit::SUCCESS) {
             Verdict::Released
         } else {
@@ -150,65 +147,25 @@ impl Keeper<'_> {
     }
 
     fn start(&self, nesting: &Nesting, fence: Micros) -> Result<Box<dyn Job>, Outcome> {
-        let (claim, fence) = (&self.plan.request.claim, nesting.fence(fence));
-        let door = Door::open(&claim.owner.token);
-        let Work::Command(command) = &self.plan.work else {
-            let section = Section::new(&self.plan.work, door?, self.inbox.birth.front)?;
-            self.inbox
-                .send(&Note::Holding { handle: format!("{}.{}", fence.0, claim.owner.token) });
-            return Ok(Box::new(section));
-        };
-        let variables = [
-            ("LOCKRUN_KEY", Key::list(&claim.keys, "\n")),
-            ("LOCKRUN_FENCE", fence.0.to_string()),
-            Nesting::variable(&self.plan.request, fence),
-        ];
-        let child = Child::spawn(command, &variables, self.placement, door.ok(), self.inbox.birth)?;
-        self.inbox.tell(Event::Started { pid: child.pid });
-        Ok(Box::new(child))
-    }
-
-    /// Records a success while the lock is still held, and then releases it.
-    async fn let_go(&self, store: &mut dyn Store, ending: &Ending) -> Outcome {
-        let request = &self.plan.request;
-        let mut outcome = ending.outcome(self.plan);
-        if let (Some(once), Kind::Finished(Exit::SUCCESS)) = (&request.once, outcome.kind)
-            && let Err(error) = renewal::persist(request.claim.connect_timeout, async || {
-                once.record(store, &request.claim.keys).await
-            })
-            .await
-        {
-            let cause = format!(
-                "the job succeeded, but its success could not be recorded in {}, so it may run again: {error}",
-                request.address
-            );
-            outcome = Kind::Unavailable.because(cause);
-        }
-        let lease_left = ending.lease.map_or(Duration::ZERO, |lease| lease.kill_at().remaining());
-        let patience = lease_left.min(request.claim.connect_timeout).max(BRIEFLY);
-        let ended_by_itself = matches!(outcome.kind, Kind::Finished(_));
-        match renewal::persist(patience, async || store.release().await).await {
-            Ok(Release::Released) => self.inbox.tell(Event::Released),
-            Ok(Release::Lost(key)) if ended_by_itself => {
-                let message = format!(
-                    "lock lost: {key} was no longer ours when the command {}, so another job may have run beside it",
-                    ending.exit
-                );
-                match request.on_lost {
-                    OnLost::Continue if ending.ran_unprotected => {}
-                    OnLost::Continue => self.inbox.tell(Event::Warning { message }),
-                    OnLost::Stop | OnLost::Retry => outcome = Kind::Lost.because(message),
-                }
+        let (request, birth, fence) = (&self.plan.request, self.inbox.birth, nesting.fence(fence));
+        let token = &request.claim.owner.token;
+        let door = Door::open(token);
+        match &self.plan.work {
+            Work::Section(extent) => {
+                let section = Section::new(extent, door?, birth.front)?;
+                self.inbox.send(&Note::Holding { handle: format!("{}.{token}", fence.0) });
+                Ok(Box::new(section))
             }
-            Err(error) if ended_by_itself => {
-                let message = format!(
-                    "could not release the lock ({error}); it ends by itself within {}",
-                    duration::exact(request.claim.ttl)
-                );
-                self.inbox.tell(Event::Warning { message });
+            Work::Command(command) => {
+                let variables = [
+                    ("LOCKRUN_KEY", Key::list(&request.claim.keys, "\n")),
+                    ("LOCKRUN_FENCE", fence.0.to_string()),
+                    Nesting::variable(request, fence),
+                ];
+                let child = Child::spawn(command, &variables, self.placement, door.ok(), birth)?;
+                self.inbox.tell(Event::Started { pid: child.pid });
+                Ok(Box::new(child))
             }
-            Ok(Release::Lost(_)) | Err(_) => {}
         }
-        outcome
     }
 }

@@ -7,6 +7,7 @@
 mod child;
 mod decide;
 pub mod door;
+mod echo;
 mod ending;
 pub mod front;
 mod inbox;
@@ -14,35 +15,31 @@ mod interruption;
 mod keeper;
 mod link;
 mod nesting;
+mod parting;
 mod section;
 mod supervisor;
 mod witness;
 
+pub use section::Extent;
+
 use crate::lock::Request;
-use crate::sys::process::Pid;
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 /// What the lock protects.
 pub enum Work {
     Command(Vec<OsString>),
-    /// Part of a process that is already running, and what tells of its end.
-    Section(Pid, OwnedFd),
-    /// Whatever happens until this much time has passed.
-    Span(Duration),
+    /// Part of a script, after `acquire`.
+    Section(Extent),
 }
 
 impl Work {
     /// Returns if there is nothing left to protect.
     async fn is_moot(&self) {
-        if let Self::Section(_, exit) = self
-            && let Ok(exit) = crate::sys::readable(exit.as_fd())
-            && exit.readable().await.is_ok()
-        {
-            return;
+        match self {
+            Self::Section(extent) => extent.has_passed().await,
+            Self::Command(_) => std::future::pending().await,
         }
-        std::future::pending().await
     }
 }
 
@@ -52,14 +49,4 @@ pub struct Plan {
     pub grace: Duration,
     pub max_runtime: Option<Duration>,
     pub wait_all: bool,
-}
-
-/// Network calls and deadlines share one thread, on which nothing blocks.
-pub fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().event_interval(1).build()?;
-    let result = runtime.block_on(work);
-    // Dropping it would wait for a name lookup that hangs.
-    std::mem::forget(runtime);
-    Ok(result)
 }

@@ -1,25 +1,61 @@
 //! What `acquire` protects: a process that lockrun did not start, or a span of time.
 
-use super::Work;
 use super::decide::{Event, Target};
 use super::door::{Caller, Door, Verdict};
 use super::inbox::Inbox;
 use super::supervisor::Job;
 use crate::lock::renewal::Report;
-use crate::outcome::Exit;
 use crate::sys::clock::Moment;
-use crate::sys::process::Pid;
-use crate::sys::signals::{SIGKILL, SIGTERM, Signal};
+use crate::sys::process::{self, Pid};
+use crate::sys::signals::{self, SIGKILL, SIGTERM, Signal};
 use crate::sys::tree::Tree;
+use crate::sys::{Exit, readable};
 use async_trait::async_trait;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 use tokio::io::unix::AsyncFd;
 use tokio::time::sleep;
 
 /// These processes are not our children, so no signal tells of their end.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
+
+/// How far a section reaches, unless it is released first.
+pub enum Extent {
+    /// To the end of this process, of which `exit` tells.
+    Process {
+        pid: Pid,
+        exit: OwnedFd,
+    },
+    Span(Duration),
+}
+
+impl Extent {
+    /// Fails unless we may stop the process.
+    pub fn of_process(pid: Pid) -> io::Result<Self> {
+        signals::send(pid, 0)?;
+        Ok(Self::Process { pid, exit: process::watch(pid)? })
+    }
+
+    /// The processes to stop if the lock is lost.
+    pub(super) fn tree(&self, front: Pid) -> Tree {
+        match self {
+            Self::Process { pid, .. } => Tree::rooted_at(*pid, front),
+            Self::Span(_) => Tree::default(),
+        }
+    }
+
+    /// For use before the lock is held, when a span has yet to begin.
+    pub(super) async fn has_passed(&self) {
+        if let Self::Process { exit, .. } = self
+            && let Ok(exit) = readable(exit.as_fd())
+            && exit.readable().await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
+    }
+}
 
 enum End {
     Exit(AsyncFd<OwnedFd>),
@@ -37,18 +73,15 @@ pub struct Section {
 }
 
 impl Section {
-    pub fn new(work: &Work, door: Door, front: Pid) -> io::Result<Self> {
-        let (end, tree) = match work {
-            Work::Section(pid, exit) => {
-                (End::Exit(crate::sys::readable(exit.try_clone()?)?), Tree::rooted_at(*pid, front))
-            }
-            Work::Span(span) => (End::Time(Moment::now() + *span), Tree::default()),
-            Work::Command(_) => return Err(io::ErrorKind::InvalidInput.into()),
+    pub fn new(extent: &Extent, door: Door, front: Pid) -> io::Result<Self> {
+        let end = match extent {
+            Extent::Process { exit, .. } => End::Exit(readable(exit.try_clone()?)?),
+            Extent::Span(span) => End::Time(Moment::now() + *span),
         };
         Ok(Self {
             door,
             end,
-            tree,
+            tree: extent.tree(front),
             releaser: None,
             is_over: false,
             is_stopping: false,

@@ -3,7 +3,7 @@
 //! The kernel does not say which it was, and the job must get the same. So an idle process stays
 //! in the group: if it has the signal too, the group was meant.
 
-use crate::outcome::Exit;
+use crate::sys::Exit;
 use crate::sys::clock::Moment;
 use crate::sys::process::{self, Descriptors, Pid};
 use crate::sys::signals::{self, SIGCONT, SIGKILL, Signal, Signals};

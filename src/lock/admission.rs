@@ -5,12 +5,13 @@ use super::{Key, Lease, Request, Wait, steering};
 use crate::duration;
 use crate::outcome::{Kind, Outcome};
 use crate::report::{Event, Observer};
-use crate::store::{self, Error, ErrorKind, Line, LockState, Micros, Renewal, Store, Take};
+use crate::store::{
+    self, Error, ErrorKind, Line, LockState, Micros, RETRY_PAUSE, Renewal, Store, Take, within,
+};
 use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::sleep;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// Repeats of a request whose reply was lost, even with no `--wait`.
 const REPEATS: u32 = 3;
@@ -71,7 +72,7 @@ impl<'a> Admission<'a> {
             self.failures += 1;
             let repeat = error.kind == ErrorKind::Broken && self.failures <= REPEATS;
             if !repeat && (error.kind == ErrorKind::Refused || self.time_left().is_zero()) {
-                return Err(self.request.address.unavailable(error));
+                return Err(Outcome::unavailable(&self.request.address, error));
             }
             self.announce_wait(&format!("waiting for {}: {error}", self.request.address));
             let pause = (RETRY_PAUSE * self.failures).min(LONGEST_RETRY_PAUSE);
@@ -86,7 +87,7 @@ impl<'a> Admission<'a> {
             _ => Line::Join,
         };
         let lease = Lease { sent: Moment::now(), ttl: self.request.claim.ttl };
-        match Error::within(self.patience(), self.store.take(line)).await? {
+        match within(self.patience(), self.store.take(line)).await? {
             Take::Taken { fence } => self.start(fence, lease).await,
             Take::Busy { key, place } => {
                 self.failures = 0;
@@ -112,7 +113,7 @@ impl<'a> Admission<'a> {
             let state = self.look(key).await.map_or("held".into(), |state| self.describe(&state));
             return Ok(Some(Err(self.refusal(&state))));
         }
-        if holds_some && Error::within(self.patience(), self.store.is_asked_to_stop()).await? {
+        if holds_some && within(self.patience(), self.store.is_asked_to_stop()).await? {
             let cause = format!(
                 "`lockrun stop` or --replace ended the wait for {key}, so no job was started"
             );
@@ -122,8 +123,7 @@ impl<'a> Admission<'a> {
         if keeps_looking || !self.has_waited && self.observer.listens() {
             let state = self.look(key).await?;
             if self.request.replace {
-                Error::within(self.patience(), steering::ask_holders_to_stop(self.store, &state))
-                    .await?;
+                within(self.patience(), steering::ask_holders_to_stop(self.store, &state)).await?;
             }
             let place = place.map_or(String::new(), |place| format!("place {place} in line, "));
             self.announce_wait(&format!("{place}{}", self.describe(&state)));
@@ -141,8 +141,7 @@ impl<'a> Admission<'a> {
     async fn start(&mut self, fence: Micros, lease: Lease) -> store::Result<Option<Verdict>> {
         let (request, limit) = (self.request, self.request.claim.connect_timeout);
         if let Some(once) = &request.once
-            && let Some(success) =
-                Error::within(limit, once.done(self.store, &request.claim.keys)).await?
+            && let Some(success) = within(limit, once.done(self.store, &request.claim.keys)).await?
         {
             let earlier = format!(
                 "skipped: \"{}\" already succeeded at {} on {}",
@@ -151,8 +150,7 @@ impl<'a> Admission<'a> {
             return Ok(Some(Err(Kind::Skipped.because(earlier))));
         }
         if let Some(rate) = request.rate
-            && let Some(delay) =
-                Error::within(limit, rate.charge(self.store, &request.claim.keys)).await?
+            && let Some(delay) = within(limit, rate.charge(self.store, &request.claim.keys)).await?
         {
             let used_up = format!(
                 "the rate of {rate} is used up for another {}",
@@ -161,7 +159,7 @@ impl<'a> Admission<'a> {
             if self.time_left().is_zero() {
                 return Ok(Some(Err(self.refusal(&used_up))));
             }
-            Error::within(limit, self.store.release()).await?;
+            within(limit, self.store.release()).await?;
             self.announce_wait(&used_up);
             let limit = if self.observer.shows_progress() { LOOK_EVERY } else { Duration::MAX };
             self.rate_line.wait(request, delay, limit.min(self.time_left())).await?;
@@ -176,7 +174,7 @@ impl<'a> Admission<'a> {
             return Ok(lease);
         }
         let lease = Lease { sent: Moment::now(), ..lease };
-        match Error::within(lease.stale_at().remaining(), self.store.renew()).await {
+        match within(lease.stale_at().remaining(), self.store.renew()).await {
             Ok(Renewal::Held | Renewal::StopRequested) => Ok(lease),
             Ok(_) => Err(Error::broken("the lock ended before the job could start")),
             Err(error) => Err(Error::new(
@@ -187,7 +185,7 @@ impl<'a> Admission<'a> {
     }
 
     async fn look(&mut self, key: &Key) -> store::Result<LockState> {
-        Error::within(self.patience(), steering::look(self.store, key)).await
+        within(self.patience(), steering::look(self.store, key)).await
     }
 
     fn describe(&self, state: &LockState) -> String {

@@ -3,7 +3,7 @@
 //! They must not sit on the real lock meanwhile, so they queue for a lock of their own.
 
 use super::{Key, Lease, Mode, OnLost, Request, renewal};
-use crate::store::{Claim, Error, Line, Owner, Result, Store, Take};
+use crate::store::{self, Claim, Line, Owner, Result, Store, Take, within};
 use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -29,7 +29,7 @@ impl RateLine {
         let until = Moment::now() + limit;
         loop {
             let lease = Lease { sent: Moment::now(), ttl: LEASE };
-            let take = Error::within(request.claim.connect_timeout, store.take(Line::Join)).await?;
+            let take = within(request.claim.connect_timeout, store.take(Line::Join)).await?;
             match (take, self.is_first) {
                 // Those ahead have used up the room that `delay` was about.
                 (Take::Taken { .. }, false) => self.is_first = true,
@@ -57,12 +57,8 @@ impl RateLine {
     }
 
     pub async fn leave(&mut self) {
-        if let Some(mut store) = std::mem::take(self).store {
-            let leave = async {
-                let _ = store.release().await;
-                store.close().await;
-            };
-            let _ = timeout(LEASE / 10, leave).await;
+        if let Some(store) = std::mem::take(self).store {
+            store::leave(store, LEASE / 10).await;
         }
     }
 }

@@ -1,17 +1,15 @@
-//! Keeping a lock while its job runs, and letting it go.
+//! Keeping a lock while its job runs.
 //!
 //! Nothing here decides the job's fate. It reports, and the supervisor's deadlines run whether or
 //! not a report arrives.
 
 use super::{Lease, OnLost};
-use crate::store::{self, Error, ErrorKind, Line, News, Renewal, Store, Take};
+use crate::store::{self, Line, News, RETRY_PAUSE, Renewal, Store, Take, within};
 use crate::sys::clock::Moment;
 use std::convert::Infallible;
 use std::time::Duration;
 use tokio::time::sleep;
 
-/// Well inside the window in which a restarted server gives locks back.
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const RETRY_PAUSE_WHEN_LOST: Duration = Duration::from_millis(500);
 /// For the first try on a new connection. It doubles with each failure.
 const RECONNECT_PATIENCE: Duration = Duration::from_millis(250);
@@ -61,7 +59,7 @@ pub async fn keep(
         let attempt = Lease { sent: Moment::now(), ..lease };
         let takes_back = on_lost == OnLost::Continue
             && (is_lost || store.expires() && attempt.sent > lease.kill_at());
-        let answer = Error::within(patience, async {
+        let answer = within(patience, async {
             if takes_back { take_back(store).await } else { store.renew().await }
         })
         .await;
@@ -101,22 +99,4 @@ async fn take_back(store: &mut dyn Store) -> store::Result<Renewal> {
             Renewal::Lost("another holder has it".into())
         }
     })
-}
-
-/// Repeats a call that is safe to repeat, through a brief outage.
-pub async fn persist<T>(
-    limit: Duration,
-    mut call: impl AsyncFnMut() -> store::Result<T>,
-) -> store::Result<T> {
-    let until = Moment::now() + limit;
-    loop {
-        match Error::within(until.remaining(), call()).await {
-            Err(error)
-                if error.kind != ErrorKind::Refused && until.remaining() > RETRY_PAUSE * 2 =>
-            {
-                sleep(RETRY_PAUSE).await
-            }
-            result => return result,
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! Looking at other people's locks, and ending them.
 
 use super::Key;
-use crate::store::{Error, LockState, Result, Store};
+use crate::store::{LockState, Result, Store, within};
 use std::time::Duration;
 use tokio::time::sleep;
 
@@ -34,9 +34,9 @@ pub async fn stop(store: &mut dyn Store, mut state: LockState, limit: Duration) 
         state.holders.iter().filter_map(|holder| Some(holder.owner()?.token.clone())).collect();
     let mut pause = FIRST_LOOK;
     while !state.holders.is_empty() {
-        Error::within(limit, ask_holders_to_stop(store, &state)).await?;
+        within(limit, ask_holders_to_stop(store, &state)).await?;
         sleep(pause).await;
-        state = Error::within(limit, look(store, &state.key)).await?;
+        state = within(limit, look(store, &state.key)).await?;
         state
             .holders
             .retain(|holder| holder.owner().is_some_and(|owner| tokens.contains(&owner.token)));

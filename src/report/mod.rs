@@ -9,8 +9,9 @@ pub use event::Event;
 
 use crate::cli::OutputArgs;
 use crate::lock::Key;
-use crate::outcome::{Exit, ExitCodes, Outcome};
+use crate::outcome::{ExitCodes, Outcome};
 use crate::store::Micros;
+use crate::sys::Exit;
 use console::Console;
 use journal::{Events, Severity};
 use std::io::IsTerminal;

@@ -1,8 +1,7 @@
 //! Which store a URL names.
 
 use super::url::Url;
-use super::{Claim, Error, ErrorKind, Store, file, postgres, redis};
-use crate::outcome::{Kind, Outcome};
+use super::{Claim, Store, file, postgres, redis};
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
 use std::rc::Rc;
@@ -58,16 +57,6 @@ impl Address {
             Self::Redis(target) => Box::new(redis::RedisStore::new(target.clone(), claim)),
             Self::Postgres(target) => Box::new(postgres::PostgresStore::new(target.clone(), claim)),
         }
-    }
-
-    /// The outcome of a command that failed on this store.
-    pub fn unavailable(&self, error: Error) -> Outcome {
-        let advice = if error.kind == ErrorKind::Broken {
-            "; check the URL's scheme and port, and the server's log"
-        } else {
-            ""
-        };
-        Kind::Unavailable.because(format!("cannot use {self}: {error}{advice}"))
     }
 }
 

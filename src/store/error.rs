@@ -1,8 +1,6 @@
 //! Store failures, sorted by what is worth doing about them.
 
-use crate::duration;
 use std::fmt;
-use std::time::Duration;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -37,17 +35,6 @@ impl Error {
 
     pub fn refused(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Refused, message)
-    }
-
-    /// Runs a call to a store, and gives it up after `limit`.
-    pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
-            let limit = Duration::from_millis(limit.as_millis() as u64);
-            Err(Self::down(format!(
-                "no answer within {}; check the server and the network",
-                duration::exact(limit)
-            )))
-        })
     }
 }
 

@@ -4,6 +4,7 @@ mod address;
 mod error;
 mod file;
 mod net;
+mod patience;
 mod postgres;
 mod redis;
 mod state;
@@ -12,6 +13,7 @@ mod url;
 
 pub use address::Address;
 pub use error::{Error, ErrorKind, Result};
+pub use patience::{RETRY_PAUSE, leave, persist, within};
 pub use state::{Holder, LockState, Micros, Owner};
 
 use crate::lock::Key;

@@ -1,4 +1,4 @@
-//! Reaching a server.
+//! Connections to servers.
 
 use super::{Error, Result};
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::task::JoinHandle;
 
 /// How long one of a name's addresses may stay silent before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -15,6 +16,32 @@ const HEAD_START: Duration = Duration::from_millis(250);
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// The task that carries a connection's traffic. It ends when the connection closes.
+pub struct Driver(JoinHandle<()>);
+
+impl Driver {
+    pub fn spawn(traffic: impl Future + Send + 'static) -> Self {
+        Self(tokio::spawn(async { drop(traffic.await) }))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.is_finished()
+    }
+
+    pub async fn closed(&mut self) {
+        if !self.is_closed() {
+            let _ = (&mut self.0).await;
+        }
+    }
+}
+
+/// Left to itself, a driver with a request unanswered would keep the socket, and the server our locks.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Endpoint {

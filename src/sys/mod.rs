@@ -1,6 +1,8 @@
 //! Linux itself. The only place for `unsafe`.
 
 pub mod clock;
+mod event_loop;
+mod exit;
 pub mod files;
 pub mod kill_switch;
 pub mod names;
@@ -12,16 +14,10 @@ pub mod spawn;
 pub mod tree;
 pub mod user;
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+pub use event_loop::{block_on, readable};
+pub use exit::Exit;
 
-/// Lets the event loop wait until `source` can be read.
-pub fn readable<T: AsFd + AsRawFd>(source: T) -> io::Result<AsyncFd<T>> {
-    // SAFETY: by `AsFd`, the descriptor stays open for as long as `source` lives.
-    Ok(unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) }?)
-}
+use std::io;
 
 /// Turns C's -1 into the error that `errno` holds.
 fn check<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {

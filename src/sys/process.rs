@@ -1,8 +1,8 @@
 //! Making, reaping and ending lockrun's own processes.
 
+use super::Exit;
 use super::check;
 use super::signals::{self, Signal};
-use crate::outcome::Exit;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use std::io;

@@ -3,7 +3,7 @@
 use super::ending::{Cause, Ending};
 use crate::lock::renewal::Report;
 use crate::lock::{Lease, OnLost};
-use crate::outcome::Exit;
+use crate::sys::Exit;
 use crate::sys::clock::Moment;
 use crate::sys::signals::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, Signal};
 use std::time::Duration;

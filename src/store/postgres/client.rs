@@ -49,12 +49,12 @@ impl Client {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| !session.connection.is_closed())
+        self.session.as_ref().is_some_and(|session| !session.connection.driver.is_closed())
     }
 
     pub async fn disconnected(&mut self) {
         if let Some(session) = &mut self.session {
-            session.connection.closed().await;
+            session.connection.driver.closed().await;
         }
     }
 
@@ -122,7 +122,7 @@ impl Client {
     pub async fn finish(&mut self) -> Result<()> {
         (self.progress, self.since) = (Progress::default(), None);
         if let Some(mut session) =
-            self.session.take().filter(|session| !session.connection.is_closed())
+            self.session.take().filter(|session| !session.connection.driver.is_closed())
         {
             session.finish().await?;
             (self.session, self.may_have_ghost) = (Some(session), false);

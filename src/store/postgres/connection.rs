@@ -1,11 +1,10 @@
 //! Connecting to the primary, and what PostgreSQL's errors mean for us.
 
 use super::target::{Host, Target};
-use crate::store::net::Endpoint;
-use crate::store::{Error, ErrorKind, Result, tls};
+use crate::store::net::{Driver, Endpoint, Stream};
+use crate::store::{Error, ErrorKind, Result, tls, within};
 use std::error::Error as _;
 use std::time::Duration;
-use tokio::task::JoinHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
@@ -16,7 +15,7 @@ const STANDBY: &str = "it is a standby, a read-only replica whose locks exclude 
 
 pub struct Connection {
     client: Client,
-    driver: Driver,
+    pub driver: Driver,
     pub version: u32,
 }
 
@@ -24,7 +23,7 @@ impl Connection {
     /// Tries each host in turn, giving each its share of `limit`.
     pub async fn open(target: &Target, limit: Duration) -> Result<Self> {
         let [_, _, ..] = target.hosts[..] else {
-            return Error::within(
+            return within(
                 target.host_timeout.unwrap_or(Duration::MAX),
                 Self::to_host(target, &target.hosts[0]),
             )
@@ -37,11 +36,8 @@ impl Connection {
                 let in_recovery = connection.query("SELECT 1 WHERE pg_is_in_recovery()").await?;
                 if in_recovery.is_empty() { Ok(connection) } else { Err(Error::down(STANDBY)) }
             };
-            match Error::within(
-                target.host_timeout.unwrap_or(limit / target.hosts.len() as u32),
-                primary,
-            )
-            .await
+            match within(target.host_timeout.unwrap_or(limit / target.hosts.len() as u32), primary)
+                .await
             {
                 Err(error) if error.kind != ErrorKind::Refused => {
                     failures.push(format!("{}: {error}", host.endpoint))
@@ -97,7 +93,7 @@ impl Connection {
         }
         let mut tls = target.tls.client_config()?;
         tls.alpn_protocols = vec![b"postgresql".to_vec()];
-        let tls = MakeTlsConnect::<Box<dyn crate::store::net::Stream>>::make_tls_connect(
+        let tls = MakeTlsConnect::<Box<dyn Stream>>::make_tls_connect(
             &mut MakeRustlsConnect::new(tls),
             &host.name,
         );
@@ -106,14 +102,14 @@ impl Connection {
 
     fn drive<S, T>((client, connection): (Client, tokio_postgres::Connection<S, T>)) -> Self
     where
-        S: crate::store::net::Stream + 'static,
-        T: crate::store::net::Stream + 'static,
+        S: Stream + 'static,
+        T: Stream + 'static,
     {
         let digits = connection
             .parameter("server_version")
             .and_then(|text| text.split(|c: char| !c.is_ascii_digit()).next());
         let version = digits.and_then(|digits| digits.parse().ok()).unwrap_or(0);
-        Self { client, driver: Driver(tokio::spawn(async { drop(connection.await) })), version }
+        Self { client, driver: Driver::spawn(connection), version }
     }
 
     /// The simple protocol: one round trip for many statements, and nothing for a pooler to track.
@@ -126,31 +122,10 @@ impl Connection {
         Ok(rows.collect())
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.driver.0.is_finished()
-    }
-
-    pub async fn closed(&mut self) {
-        if !self.is_closed() {
-            let _ = (&mut self.driver.0).await;
-        }
-    }
-
     /// Says goodbye, so that the server has nothing to log.
     pub async fn close(mut self) {
         drop(self.client);
-        if !self.driver.0.is_finished() {
-            let _ = tokio::time::timeout(Duration::from_millis(100), &mut self.driver.0).await;
-        }
-    }
-}
-
-/// Left to itself, a driver with a request unanswered would keep the socket, and the server our locks.
-struct Driver(JoinHandle<()>);
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.0.abort();
+        let _ = tokio::time::timeout(Duration::from_millis(100), self.driver.closed()).await;
     }
 }
 

@@ -1,6 +1,7 @@
 //! Locks in PostgreSQL: advisory locks, with a lease that the server enforces and no table.
 
 mod client;
+mod concerns;
 mod connection;
 mod ids;
 mod label;
@@ -8,6 +9,7 @@ mod parameters;
 mod records;
 mod session;
 mod sql;
+mod stopping;
 mod survey;
 mod taking;
 mod target;
@@ -74,10 +76,9 @@ impl PostgresStore {
     }
 
     async fn heartbeat(&mut self) -> Result<Renewal> {
-        let stop = LockId::stop_request(&self.client.claim.owner);
+        let may_go_on = stopping::may_go_on(&self.client);
         let tidy_up = taking::tidy_up(&mut self.client);
-        let beat =
-            format!("{tidy_up} SELECT pg_try_advisory_xact_lock({stop}) AS answer, {}", sql::TRACE);
+        let beat = format!("{tidy_up} SELECT {may_go_on} AS answer, {}", sql::TRACE);
         let answer = only(self.client.exchange(self.client.claim.ttl, &beat).await?)?;
         (self.standing, self.trace) = (Standing::Held, answer.text(1).map(str::to_owned));
         Ok(if answer.is_true(0) { Renewal::Held } else { Renewal::StopRequested })
@@ -110,12 +111,11 @@ impl PostgresStore {
         Ok(if untouched { Renewal::Held } else { Renewal::Retaken })
     }
 
-    fn role(&self) -> &str {
-        self.client.target.config.get_user().unwrap_or_default()
-    }
-
     async fn on_records(&mut self, sql: &str) -> Result<Vec<Answer>> {
-        self.client.ask(sql).await.map_err(|error| records::explain(error, self.role()))
+        self.client
+            .ask(sql)
+            .await
+            .map_err(|error| records::explain(error, self.client.target.role()))
     }
 }
 
@@ -192,38 +192,15 @@ impl Store for PostgresStore {
     }
 
     async fn ask_to_stop(&mut self, _: &Key, holder: &Holder) -> Result<()> {
-        let Some(request) = holder.owner().map(LockId::stop_request) else { return Ok(()) };
-        self.client.ask(&format!("SELECT pg_try_advisory_lock_shared({request})")).await.map(drop)
+        stopping::request(&mut self.client, holder).await
     }
 
     async fn is_asked_to_stop(&mut self) -> Result<bool> {
-        let stop = LockId::stop_request(&self.client.claim.owner);
-        let free =
-            self.client.ask(&format!("SELECT pg_try_advisory_xact_lock({stop}) AS answer")).await?;
-        Ok(!only(free)?.is_true(0))
+        stopping::is_requested(&mut self.client).await
     }
 
     async fn evict(&mut self, lock: &LockState) -> Result<()> {
-        const LINGER: Duration = Duration::from_millis(250);
-        let id = LockId::of(&lock.key);
-        // The holder will try to get its lock back. It must find a trace, and then the lock taken.
-        self.client.ask("SELECT txid_current()").await?;
-        let holders = sql::locks(&format!("{} AND granted", id.condition()));
-        let linger = format!(
-            "PERFORM pg_advisory_xact_lock({id}); PERFORM pg_sleep({})",
-            LINGER.as_secs_f64()
-        );
-        let evict = format!(
-            "SELECT pg_terminate_backend(pid) FROM {holders}; {}",
-            sql::blocking(&linger, LINGER)
-        );
-        let explain = |error: Error| {
-            Error::new(
-                error.kind,
-                format!("{error}; --force needs the holder's role or pg_signal_backend"),
-            )
-        };
-        self.client.ask(&evict).await.map(drop).map_err(explain)
+        stopping::evict(&mut self.client, LockId::of(&lock.key)).await
     }
 
     async fn prepare_records(&mut self) -> Result<()> {
@@ -244,48 +221,6 @@ impl Store for PostgresStore {
     }
 
     async fn concerns(&mut self) -> Result<Vec<Concern>> {
-        let answer = only(self.client.ask(include_str!("concerns.sql")).await?)?;
-        let pooled =
-            self.client.target.hosts.iter().all(|host| Some(host.port) != answer.number(0));
-        let concerns = [
-            (
-                pooled,
-                Concern::new(
-                    "A pooler or proxy seems to be in between. Each holder, and up to 8 waiters for each lock, keeps one of its server connections.",
-                    "Size the pool for them. With a pooler other than PgBouncer, pass --pg-scope xact.",
-                ),
-            ),
-            (
-                !answer.is_true(1),
-                Concern::new(
-                    "This role cannot keep --once and --rate records.",
-                    format!(
-                        "Have an administrator run: {}",
-                        records::set_up_by_administrator(self.role())
-                    ),
-                ),
-            ),
-            (
-                !answer.is_true(2),
-                Concern::new(
-                    "`stop --force` can end only the holders that use this role.",
-                    format!(
-                        "GRANT pg_signal_backend TO {};",
-                        postgres_protocol::escape::escape_identifier(self.role())
-                    ),
-                ),
-            ),
-            (
-                !answer.is_true(3),
-                Concern::new(
-                    "A crash can forget the latest --once and --rate records.",
-                    "Turn on fsync and synchronous_commit.",
-                ),
-            ),
-        ];
-        Ok(concerns
-            .into_iter()
-            .filter_map(|(applies, concern)| applies.then_some(concern))
-            .collect())
+        concerns::find(&mut self.client).await
     }
 }

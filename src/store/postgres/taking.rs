@@ -6,7 +6,8 @@ use super::ids::LockId;
 use super::session::only;
 use super::sql::{self, Lock, NOW};
 use crate::lock::Mode;
-use crate::store::{Error, Line, Result, Take};
+use crate::store::patience::unless_silent;
+use crate::store::{Line, Result, Take};
 use crate::sys::clock::Moment;
 use std::time::Duration;
 
@@ -111,9 +112,8 @@ pub async fn wait(client: &mut Client, limit: Duration, polling: &Polling) -> Re
             }
             None => format!("{}; {}", lock.wait_for_lock(slice), sql::WAIT_SUCCEEDED),
         };
-        let answered =
-            tokio::time::timeout(slice + PRESENCE, client.exchange(PRESENCE, &blocked)).await;
-        let answer = only(answered.map_err(|_| Error::broken("the server fell silent"))??)?;
+        let answer =
+            only(unless_silent(slice + PRESENCE, client.exchange(PRESENCE, &blocked)).await?)?;
         let has_lock = answer.is_true(0) && !matches!(lock.mode, Mode::Slots(_));
         client.progress.place = Some(Place { ticket, ahead: answer.number(0), has_lock });
         if answer.is_true(0) || until.remaining().is_zero() {

@@ -93,15 +93,11 @@ impl Target {
         let Some(path) = &self.password_file else { return Ok(None) };
         let name =
             if SOCKET_DIRECTORIES.contains(&host.name.as_str()) { "localhost" } else { &host.name };
-        password_in(
-            path,
-            [
-                name,
-                &host.port.to_string(),
-                self.database(),
-                self.config.get_user().unwrap_or_default(),
-            ],
-        )
+        password_in(path, [name, &host.port.to_string(), self.database(), self.role()])
+    }
+
+    pub fn role(&self) -> &str {
+        self.config.get_user().unwrap_or_default()
     }
 
     fn database(&self) -> &str {

@@ -1,8 +1,8 @@
 //! Calls that survive a connection that has gone silent.
 
-use super::connection::parse;
 use super::nodes::{Call, Nodes};
-use crate::store::{Error, Result};
+use super::reply::parse;
+use crate::store::{Result, within};
 use redis::{Cmd, FromRedisValue, Value};
 use std::cell::Cell;
 use std::time::Duration;
@@ -33,7 +33,7 @@ impl Client {
             loop {
                 let mut nodes = known.elsewhere();
                 let next_attempt = tokio::time::sleep(self.patience);
-                if let Ok(replies) = Error::within(self.patience, nodes.run(calls)).await {
+                if let Ok(replies) = within(self.patience, nodes.run(calls)).await {
                     return (nodes, replies);
                 }
                 next_attempt.await;

@@ -1,18 +1,18 @@
 //! One connection to one Redis server.
 
+use super::reply::checked;
 use super::target::Login;
-use crate::store::net::Endpoint;
+use crate::store::net::{Driver, Endpoint};
 use crate::store::tls::{self, Tls};
-use crate::store::{Error, ErrorKind, Result};
+use crate::store::{Error, Result};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, Value};
 use rustls::pki_types::ServerName;
 use std::sync::Arc;
-use tokio::task::JoinHandle;
 
 pub struct Connection {
     client: MultiplexedConnection,
-    driver: JoinHandle<()>,
+    pub driver: Driver,
 }
 
 impl Connection {
@@ -30,7 +30,7 @@ impl Connection {
         let (client, driver) = MultiplexedConnection::new_with_config(&quiet, stream, patient)
             .await
             .map_err(Error::down)?;
-        let mut connection = Self { client, driver: tokio::spawn(driver) };
+        let mut connection = Self { client, driver: Driver::spawn(driver) };
         connection.log_in(login).await?;
         Ok(connection)
     }
@@ -77,67 +77,4 @@ impl Connection {
         let mut client = self.client.clone();
         async move { drop(client.send_packed_command(&redis::cmd("PING")).await) }
     }
-
-    pub fn is_closed(&self) -> bool {
-        self.driver.is_finished()
-    }
-
-    pub async fn closed(&mut self) {
-        if !self.is_closed() {
-            let _ = (&mut self.driver).await;
-        }
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.driver.abort();
-    }
-}
-
-pub fn error_text(reply: &Value) -> Option<String> {
-    let Value::ServerError(error) = reply else { return None };
-    Some(format!("{} {}", error.code(), error.details().unwrap_or_default()))
-}
-
-pub const REPLICA: &str = "READONLY";
-
-/// An error inside a script arrives wrapped in other text, so the codes are looked for anywhere.
-const REFUSALS: &[(&str, ErrorKind, &str)] = &[
-    (REPLICA, ErrorKind::Refused, "it is a replica; name the primary, or use redis+sentinel://"),
-    (
-        "MASTERDOWN",
-        ErrorKind::Refused,
-        "it is a replica; name the primary, or use redis+sentinel://",
-    ),
-    ("WRONGPASS", ErrorKind::Refused, "wrong user name or password; check the URL"),
-    ("NOAUTH", ErrorKind::Refused, NO_PASSWORD),
-    ("unauthenticated", ErrorKind::Refused, NO_PASSWORD),
-    ("NOPERM", ErrorKind::Refused, DENIED),
-    ("user executing the script", ErrorKind::Refused, DENIED),
-    ("ACL failure", ErrorKind::Refused, DENIED),
-    ("OOM", ErrorKind::Down, "its memory is full; free some or raise maxmemory"),
-    ("max number of clients", ErrorKind::Down, "it is full; raise maxclients"),
-    ("LOADING", ErrorKind::Down, "it is starting"),
-    ("BUSY", ErrorKind::Down, "it is running a long script"),
-    ("CLUSTERDOWN", ErrorKind::Down, "the cluster is down"),
-    ("MISCONF", ErrorKind::Down, "it cannot write to its disk"),
-    ("NOREPLICAS", ErrorKind::Down, "it has too few replicas"),
-    ("UNBLOCKED", ErrorKind::Broken, "it ended our wait"),
-];
-const NO_PASSWORD: &str = "it wants a password; add one to the URL";
-const DENIED: &str = "the user is denied a command or key; allow ~lockrun:* +@all -@dangerous";
-
-pub fn checked(reply: Value) -> Result<Value> {
-    let Some(text) = error_text(&reply) else { return Ok(reply) };
-    let text = text.split(" script: ").next().unwrap_or_default();
-    Err(match REFUSALS.iter().find(|(code, ..)| text.contains(code)) {
-        Some((_, kind, cause)) => Error::new(*kind, format!("{cause} (Redis says: {text})")),
-        None => Error::refused(format!("Redis says: {text}")),
-    })
-}
-
-pub fn parse<T: redis::FromRedisValue>(reply: Value) -> Result<T> {
-    T::from_redis_value(checked(reply)?)
-        .map_err(|error| Error::refused(format!("unexpected reply: {error}")))
 }

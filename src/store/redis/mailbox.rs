@@ -2,9 +2,9 @@
 //! renew and release.
 
 use super::client::Client;
-use super::connection::parse;
 use super::nodes::{Call, Nodes};
-use crate::store::{Error, Holder, News, Result};
+use super::reply::parse;
+use crate::store::{Holder, News, Result, within};
 use redis::cmd;
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub async fn next(mut nodes: Nodes, token: String) -> News {
         command: cmd("BLPOP").arg(key(&token)).arg(LISTEN.as_secs()).clone(),
     }];
     loop {
-        let mail = Error::within(LISTEN + Duration::from_secs(2), async {
+        let mail = within(LISTEN + Duration::from_secs(2), async {
             // Asked here, where it delays nothing, so that renewals know where else to turn.
             nodes.primaries().await?;
             parse::<Option<(String, String)>>(nodes.run(&pop).await?.remove(0))

@@ -1,13 +1,17 @@
 //! Locks in Redis or Valkey: a key set if absent, with an expiry and its holder's token.
 
 mod client;
+mod concerns;
 mod connection;
 mod keys;
 mod mailbox;
 mod nodes;
+mod records;
 mod replicas;
+mod reply;
 mod restart;
 mod scripts;
+mod sentinels;
 mod survey;
 mod target;
 mod waiter;
@@ -21,11 +25,11 @@ use super::{
 use crate::lock::Key;
 use async_trait::async_trait;
 use client::Client;
-use connection::parse;
 use futures_util::future::LocalBoxFuture;
 use keys::Keys;
-use nodes::{Call, Nodes};
-use redis::{FromRedisValue, cmd};
+use nodes::Nodes;
+use redis::FromRedisValue;
+use reply::parse;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -232,32 +236,14 @@ impl Store for RedisStore {
     }
 
     async fn read(&mut self, id: &RecordId) -> Result<(Option<String>, Micros)> {
-        let key = Keys::of(&id.key).beside(&id.kind);
-        let calls = [cmd("GET").arg(&key).clone(), cmd("TIME")]
-            .map(|command| Call { key: key.clone(), command });
-        let mut replies = self.client.run(&calls).await?;
-        let (seconds, micros): (u64, u64) = parse(replies.remove(1))?;
-        Ok((parse(replies.remove(0))?, Micros(micros) + Duration::from_secs(seconds)))
+        records::read(&mut self.client, id).await
     }
 
     async fn swap(&mut self, id: &RecordId, old: Option<&str>, new: &str) -> Result<bool> {
-        let key = Keys::of(&id.key).beside(&id.kind);
-        let lifetime = id.lifetime.map(|lifetime| lifetime.as_millis() as u64 + 1000);
-        self.client
-            .call(
-                &key,
-                cmd("EVAL")
-                    .arg(scripts::SWAP)
-                    .arg(1)
-                    .arg(&key)
-                    .arg(old.unwrap_or(""))
-                    .arg(new)
-                    .arg(lifetime),
-            )
-            .await
+        records::swap(&mut self.client, id, old, new).await
     }
 
     async fn concerns(&mut self) -> Result<Vec<Concern>> {
-        survey::concerns(&mut self.client).await
+        concerns::find(&mut self.client).await
     }
 }

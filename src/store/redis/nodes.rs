@@ -1,11 +1,13 @@
 //! Getting each command to the right server: through Sentinel, a cluster's redirections, or a
 //! demoted primary.
 
-use super::connection::{Connection, REPLICA, checked, error_text, parse};
-use super::target::{Login, Target};
+use super::connection::Connection;
+use super::reply::{REPLICA, checked, error_text, parse};
+use super::sentinels::Sentinels;
+use super::target::Target;
 use crate::store::net::Endpoint;
 use crate::store::{Error, Result};
-use futures_util::future::{select_all, select_ok};
+use futures_util::future::select_all;
 use redis::{Cmd, InfoDict, Value, cmd};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,7 +15,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 const MOST_HOPS: usize = 8;
-const SENTINEL_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A command and the key that decides where it goes.
 #[derive(Clone)]
@@ -38,12 +39,17 @@ pub struct Nodes {
     target: Rc<Target>,
     map: Map,
     connections: HashMap<Endpoint, Connection>,
-    sentinel: Option<Connection>,
+    sentinels: Sentinels,
 }
 
 impl Nodes {
     pub fn new(target: Rc<Target>) -> Self {
-        Self { target, map: Map::default(), connections: HashMap::new(), sentinel: None }
+        Self {
+            target,
+            map: Map::default(),
+            connections: HashMap::new(),
+            sentinels: Sentinels::default(),
+        }
     }
 
     /// The same knowledge, with no connections yet.
@@ -180,13 +186,15 @@ impl Nodes {
         if self.connections.is_empty() {
             return std::future::pending().await;
         }
-        select_all(self.connections.values_mut().map(|connection| Box::pin(connection.closed())))
-            .await;
-        self.connections.retain(|_, connection| !connection.is_closed());
+        select_all(
+            self.connections.values_mut().map(|connection| Box::pin(connection.driver.closed())),
+        )
+        .await;
+        self.connections.retain(|_, connection| !connection.driver.is_closed());
     }
 
     async fn check_out(&mut self, node: &Endpoint) -> Result<Connection> {
-        match self.connections.remove(node).filter(|connection| !connection.is_closed()) {
+        match self.connections.remove(node).filter(|connection| !connection.driver.is_closed()) {
             Some(connection) => Ok(connection),
             None => Connection::open(node, self.target.tls.as_ref(), &self.target.login).await,
         }
@@ -213,52 +221,12 @@ impl Nodes {
 
     /// Asked every time: a deposed primary goes on accepting renewals for some seconds.
     async fn consult_sentinels(&mut self) -> Result<()> {
-        let target = self.target.clone();
-        let Some(service) = &target.service else { return Ok(()) };
-        if let Some(mut sentinel) = self.sentinel.take()
-            && let Ok(primary) =
-                Error::within(SENTINEL_PATIENCE, primary_of(&mut sentinel, service)).await
-        {
-            (self.sentinel, self.map.home) = (Some(sentinel), Some(primary));
-            return Ok(());
-        }
-        let any = select_ok(
-            target.endpoints.iter().map(|endpoint| Box::pin(consult(&target, endpoint, service))),
-        );
-        let patience = if self.map.home.is_some() { SENTINEL_PATIENCE } else { Duration::MAX };
-        match Error::within(patience, any).await {
-            Ok(((sentinel, primary), _)) => {
-                (self.sentinel, self.map.home) = (Some(sentinel), Some(primary))
-            }
-            Err(error) if self.map.home.is_none() => return Err(error),
-            Err(_) => {}
+        if let Some(service) = &self.target.service {
+            let known = self.map.home.clone();
+            self.map.home = Some(self.sentinels.primary(&self.target, service, known).await?);
         }
         Ok(())
     }
-}
-
-async fn consult(
-    target: &Target,
-    endpoint: &Endpoint,
-    service: &str,
-) -> Result<(Connection, Endpoint)> {
-    let ask_as = async |login: &Login| {
-        let mut sentinel = Connection::open(endpoint, target.tls.as_ref(), login).await?;
-        primary_of(&mut sentinel, service).await.map(|primary| (sentinel, primary))
-    };
-    match ask_as(&target.sentinel_login).await {
-        Err(error) if error.to_string().contains("NOAUTH") => {
-            ask_as(&Login { database: 0, ..target.login.clone() }).await
-        }
-        answer => answer,
-    }
-}
-
-async fn primary_of(sentinel: &mut Connection, service: &str) -> Result<Endpoint> {
-    let question = cmd("SENTINEL").arg("get-master-addr-by-name").arg(service).clone();
-    let primary: Option<(String, u16)> = parse(sentinel.send(vec![question]).await?.remove(0))?;
-    let unknown = || Error::refused(format!("the sentinels know no service named {service}"));
-    primary.map(|(host, port)| Endpoint::Tcp(host, port)).ok_or_else(unknown)
 }
 
 /// Reads `HOST:PORT`, where no host means that of the node that said so.

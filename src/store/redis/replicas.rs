@@ -1,8 +1,8 @@
 //! Getting a lock to a replica before its job starts, so that a failover keeps it.
 
-use super::connection::parse;
 use super::keys::Keys;
 use super::nodes::Nodes;
+use super::reply::parse;
 use crate::store::{Claim, Result};
 use redis::cmd;
 use std::collections::HashMap;

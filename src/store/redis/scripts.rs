@@ -16,7 +16,6 @@ pub const RENEW: &str = after_common!("renew.lua");
 pub const RELEASE: &str = after_common!("release.lua");
 pub const EVICT: &str = after_common!("evict.lua");
 pub const LOOK: &str = after_common!("look.lua");
-pub const SWAP: &str = include_str!("swap.lua");
 
 /// Sends the script itself, so that a server that has forgotten it costs no extra round trip.
 pub fn call(script: &str, key: &Key, claim: &Claim) -> Call {

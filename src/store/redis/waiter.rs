@@ -1,9 +1,10 @@
 //! Waiting in line, at about four commands a second.
 
-use super::connection::parse;
 use super::keys::Keys;
 use super::nodes::{Call, Nodes};
-use crate::store::{Claim, Error, Result};
+use super::reply::parse;
+use crate::store::patience::unless_silent;
+use crate::store::{Claim, Result};
 use crate::sys::clock::Moment;
 use redis::{Cmd, Value, cmd};
 use std::time::Duration;
@@ -34,8 +35,7 @@ impl Waiter {
                 .into_iter()
                 .map(|command| Call { key: keys.lock.clone(), command })
                 .collect();
-            let replies = tokio::time::timeout(nap + SILENCE, nodes.run(&calls)).await;
-            replies.map_err(|_| Error::broken("the server fell silent"))?
+            unless_silent(nap + SILENCE, nodes.run(&calls)).await
         };
         // The earlier keys are renewed by `take` too.
         let renewal = if self.key > 0 { claim.ttl / 4 } else { LONGEST_WAIT };

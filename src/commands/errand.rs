@@ -1,0 +1,60 @@
+//! What the commands share that go to a store and run no job.
+
+use super::Result;
+use crate::cli::Target;
+use crate::lock::{Key, Mode};
+use crate::outcome::{Kind, Outcome};
+use crate::report::Reporter;
+use crate::settings::Settings;
+use crate::store::{self, Claim, Owner, PgScope, Store};
+use crate::sys::block_on;
+use crate::sys::signals::SIGINT;
+use std::time::Duration;
+
+const TIDYING: Duration = Duration::from_millis(500);
+
+pub fn target_key(
+    target: &Target,
+    settings: &Settings,
+    reporter: &mut Reporter,
+) -> Result<Option<Key>> {
+    let named = target.key.as_deref().map(|name| settings.key(name));
+    let key = named.or(target.raw_key.as_deref().map(|id| settings.raw_key(id))).transpose()?;
+    reporter.name_keys(key.as_slice());
+    Ok(key)
+}
+
+/// Opens the store for `keys`, and leaves it tidy afterwards, also when `interrupt` cuts the work short.
+pub fn with_store<T>(
+    settings: &Settings,
+    keys: Vec<Key>,
+    interrupt: impl Future<Output = Outcome>,
+    work: impl AsyncFnOnce(&mut dyn Store) -> store::Result<T>,
+) -> Result<T> {
+    settings.require_shared_store()?;
+    let claim = Claim {
+        keys,
+        owner: Owner::this_process("lockrun".into(), Mode::Exclusive),
+        ttl: settings.ttl,
+        connect_timeout: settings.connect_timeout,
+        pg_scope: PgScope::Session,
+    };
+    block_on(async {
+        let mut store = settings.address.open(claim);
+        let result = tokio::select! {
+            biased;
+            outcome = interrupt => Err(outcome),
+            result = work(&mut *store) => result.map_err(|error| Outcome::unavailable(&settings.address, error)),
+        };
+        store::leave(store, TIDYING).await;
+        result
+    })?
+}
+
+pub async fn ctrl_c(consequence: &str) -> Outcome {
+    let (pressed, mut presses) = tokio::sync::mpsc::unbounded_channel();
+    if ctrlc::set_handler(move || _ = pressed.send(())).is_err() || presses.recv().await.is_none() {
+        std::future::pending().await
+    }
+    Kind::Interrupted(SIGINT).because(format!("interrupted; {consequence}"))
+}

@@ -1,0 +1,100 @@
+//! What flags, variables and files resolve to.
+
+mod file;
+mod given;
+
+use crate::cli::StoreArgs;
+use crate::duration;
+use crate::lock::Key;
+use crate::store::Address;
+use crate::sys::{files, process};
+use anyhow::{Context, Result, bail, ensure};
+use given::Given;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const NAMES: [&str; 6] = ["url", "namespace", "ttl", "grace", "connect-timeout", "events"];
+
+#[derive(Default)]
+pub struct Flags {
+    pub store: StoreArgs,
+    pub ttl: Option<String>,
+    pub grace: Option<String>,
+    pub events: Option<PathBuf>,
+}
+
+pub struct Settings {
+    pub address: Address,
+    pub namespace: Option<String>,
+    pub ttl: Duration,
+    pub grace: Duration,
+    pub connect_timeout: Duration,
+    pub events: Option<PathBuf>,
+    given: Given,
+}
+
+impl Settings {
+    pub fn resolve(flags: Flags) -> Result<Self> {
+        let given = Given::gather(flags)?;
+        Ok(Self {
+            address: given.parse("url", Address::parse)?.unwrap_or_else(Address::local),
+            namespace: given
+                .parse("namespace", |text| Key::check_text(text).map(|()| text.to_owned()))?,
+            ttl: given.parse("ttl", parse_ttl)?.unwrap_or(Duration::from_secs(30)),
+            grace: given.parse("grace", duration::parse)?.unwrap_or(Duration::from_secs(10)),
+            connect_timeout: given
+                .parse("connect-timeout", duration::parse_positive)?
+                .unwrap_or(Duration::from_secs(10)),
+            events: given.path("events"),
+            given,
+        })
+    }
+
+    /// The flag, variable or file that a setting came from.
+    pub fn origin(&self, name: &str) -> Option<&str> {
+        self.given.origin(name)
+    }
+
+    /// Refuses the default store where nobody else could see it.
+    pub fn require_shared_store(&self) -> Result<()> {
+        if self.origin("url").is_none()
+            && let Some(place) = isolated_place()
+        {
+            bail!(
+                "a local lock would exclude nobody {place}; name a shared store with --url or \
+                 LOCKRUN_URL, or pass --url local to insist"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn key(&self, name: &str) -> Result<Key> {
+        Key::named(self.namespace.as_deref(), name).context("bad lock name")
+    }
+
+    pub fn raw_key(&self, id: &str) -> Result<Key> {
+        Key::check_text(id)
+            .and_then(|()| self.address.normalise_raw(id))
+            .map(Key::Raw)
+            .context("bad --raw-key")
+    }
+}
+
+fn parse_ttl(text: &str) -> Result<Duration> {
+    let ttl = duration::parse(text)?;
+    ensure!((1..=7 * 86_400).contains(&ttl.as_secs()), "the lease must be from 1s to 7days");
+    Ok(ttl)
+}
+
+fn isolated_place() -> Option<&'static str> {
+    let is_true = |variable| std::env::var_os(variable).is_some_and(|value| value == "true");
+    if process::id() == 1 {
+        Some("as a container's PID 1")
+    } else if is_true("GITHUB_ACTIONS") {
+        Some("under GitHub Actions")
+    } else if is_true("GITLAB_CI") {
+        Some("under GitLab CI")
+    } else {
+        files::is_private_tmp("/var/tmp").then_some("in a systemd unit with PrivateTmp")
+    }
+}

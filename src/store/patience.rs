@@ -1,0 +1,50 @@
+//! How long to keep at a call to a store.
+
+use super::{Error, ErrorKind, Result, Store};
+use crate::duration;
+use crate::sys::clock::Moment;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// Well inside the window in which a restarted server gives locks back.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Gives the call up after `limit`.
+pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, call).await.unwrap_or_else(|_| {
+        let limit = duration::exact(Duration::from_millis(limit.as_millis() as u64));
+        Err(Error::down(format!("no answer within {limit}; check the server and the network")))
+    })
+}
+
+/// For a call that blocks at the server, which should have answered by `limit`.
+pub(super) async fn unless_silent<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    timeout(limit, call).await.map_err(|_| Error::broken("the server fell silent"))?
+}
+
+/// Repeats a call that is safe to repeat, through a brief outage.
+pub async fn persist<T>(limit: Duration, mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let until = Moment::now() + limit;
+    loop {
+        match within(until.remaining(), call()).await {
+            Err(error)
+                if error.kind != ErrorKind::Refused && until.remaining() > RETRY_PAUSE * 2 =>
+            {
+                sleep(RETRY_PAUSE).await
+            }
+            result => return result,
+        }
+    }
+}
+
+/// For a store that guards no job. Whatever is left after `limit` ends by itself.
+pub async fn leave(mut store: Box<dyn Store>, limit: Duration) {
+    let leave = async {
+        let _ = store.release().await;
+        store.close().await;
+    };
+    let _ = timeout(limit, leave).await;
+}
