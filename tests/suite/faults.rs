@@ -107,10 +107,11 @@ on_every_store! {
             w.run("-k b -w 2.5 -- true").exits(121);
         }
         w.finish_job("second");
-        next.finish().clean();
+        // A waiter on a deleted file starts over, so it may get its turn before or after this.
         eventually("it has the lock again", || w.status("a")["holders"][0]["pid"] == holder.pid());
         w.finish_job("first");
         holder.finish().says(0, &["warning", "--on-lost continue"]);
+        next.finish().clean();
     }
 
     fn clocks_that_differ_or_jump_do_not_affect_exclusion(w = World::new) {
