@@ -64,12 +64,18 @@ local function grant(card)
   show(card)
 end
 
-local function first_waiter()
-  while true do
-    local first = (aside('ZRANGE', line, 0, 0) or {})[1]
-    if not first or aside('EXISTS', prefix .. 'waiter:' .. first) == 1 then return first end
-    redis.call('ZREM', line, first)
+-- The waiter at this rank. A dead one is removed, and the rank moves on by `step`.
+local function living_waiter(rank, step)
+  while rank >= 0 do
+    local waiter = (aside('ZRANGE', line, rank, rank) or {})[1]
+    if not waiter or aside('EXISTS', prefix .. 'waiter:' .. waiter) == 1 then return waiter, rank end
+    redis.call('ZREM', line, waiter)
+    rank = rank + step
   end
+end
+
+local function first_waiter()
+  return (living_waiter(0, 0))
 end
 
 local function wake(waiter)
@@ -85,8 +91,10 @@ local function leave_line()
   end
 end
 
+local sections = {}
 local function info(section, field)
-  local text = redis.pcall('INFO', section)
+  local text = sections[section] or redis.pcall('INFO', section)
+  sections[section] = text
   local at = type(text) == 'string' and select(2, text:find(field .. ':', 1, true))
   return at and text:match('^[%w-]+', at + 1)
 end

@@ -14,6 +14,7 @@ mod scripts;
 mod sentinels;
 mod survey;
 mod target;
+mod verdict;
 mod waiter;
 
 pub use target::Target;
@@ -28,11 +29,12 @@ use client::Client;
 use futures_util::future::LocalBoxFuture;
 use keys::Keys;
 use nodes::Nodes;
-use redis::FromRedisValue;
+use redis::{FromRedisValue, Value};
 use reply::parse;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
+use verdict::Verdict;
 use waiter::Waiter;
 
 pub struct RedisStore {
@@ -85,6 +87,27 @@ impl RedisStore {
         self.client.run(&calls).await?.into_iter().map(parse).collect()
     }
 
+    /// Each key is tried only if the one before it is ours.
+    async fn try_keys(&mut self, first: usize, line: Line) -> Result<Vec<Value>> {
+        let manner = match line {
+            Line::StayOut => "stay-out",
+            Line::Join => "join",
+            Line::CutIn => "cut-in",
+        };
+        let card = self.card();
+        let locks: Vec<_> = self.claim.keys.iter().map(|key| Keys::of(key).lock).collect();
+        let ticket =
+            self.waiter.as_ref().map(|waiter| (waiter.key, waiter.place.ticket.to_string()));
+        let presence = waiter::PRESENCE.as_millis() as u64;
+        self.on_keys(scripts::TAKE, first, |index, command| {
+            let ticket =
+                ticket.as_ref().filter(|(key, _)| *key == index).map_or("", |(_, ticket)| ticket);
+            let previous = if index > first { &locks[index - 1] } else { "" };
+            command.arg(&card).arg(manner).arg(ticket).arg(presence).arg(previous);
+        })
+        .await
+    }
+
     fn card(&self) -> String {
         serde_json::json!(self.claim.owner).to_string()
     }
@@ -94,52 +117,28 @@ impl RedisStore {
 impl Store for RedisStore {
     async fn take(&mut self, line: Line) -> Result<Take> {
         (self.since, self.release_begun) = (None, false);
-        let manner = match line {
-            Line::StayOut => "stay-out",
-            Line::Join => "join",
-            Line::CutIn => "cut-in",
-        };
-        let (card, locks): (_, Vec<_>) =
-            (self.card(), self.claim.keys.iter().map(|key| Keys::of(key).lock).collect());
         let (mut fence, mut replicas) = (Micros(0), Vec::new());
-        while replicas.len() < locks.len() {
-            let first = replicas.len();
-            let ticket = self.waiter.as_ref().map(|waiter| (waiter.key, waiter.ticket.to_string()));
-            let arguments = |index: usize, command: &mut redis::Cmd| {
-                let ticket = ticket
-                    .as_ref()
-                    .filter(|(key, _)| *key == index)
-                    .map_or("", |(_, ticket)| ticket);
-                // Each key is tried only if the one before it is ours.
-                let previous = if index > first { &locks[index - 1] } else { "" };
-                command
-                    .arg(&card)
-                    .arg(manner)
-                    .arg(ticket)
-                    .arg(waiter::PRESENCE.as_millis() as u64)
-                    .arg(previous);
-            };
-            for (verdict, time, count, unannounced) in
-                self.on_keys::<(String, u64, i64, bool)>(scripts::TAKE, first, arguments).await?
-            {
-                let key = replicas.len();
-                match verdict.as_str() {
-                    "taken" => fence = fence.max(Micros(time)),
-                    "young" => return Ok(Take::Restarting),
-                    "busy" => {
-                        self.client.nodes.follow_primary();
-                        self.waiter = Some(Waiter { key, ticket: time, unannounced });
-                        return Ok(Take::Busy {
-                            key,
-                            place: (count > 0).then_some(count as usize),
-                        });
+        while replicas.len() < self.claim.keys.len() {
+            for reply in self.try_keys(replicas.len(), line).await? {
+                match Verdict::read(reply)? {
+                    Verdict::Taken { fence: time, replicas: count } => {
+                        fence = fence.max(time);
+                        replicas.push(count);
                     }
-                    other => {
-                        self.ageless |= other == "ageless";
+                    Verdict::Busy(place) => {
+                        let (key, number) =
+                            (replicas.len(), place.as_ref().and_then(|place| place.number));
+                        self.client.nodes.follow_primary();
+                        self.waiter = place.map(|place| Waiter { key, place });
+                        return Ok(Take::Busy { key, place: number });
+                    }
+                    Verdict::Young => return Ok(Take::Restarting),
+                    Verdict::Ageless => {
+                        self.ageless = true;
                         break;
                     }
+                    Verdict::Later => break,
                 }
-                replicas.push(count);
             }
         }
         replicas::reach(&mut self.client.nodes, &self.claim, &replicas).await?;

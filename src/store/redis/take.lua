@@ -3,10 +3,10 @@ local waiter = prefix .. 'waiter:' .. token
 
 -- A write comes first, so that a replica or a full server refuses us and is not taken for busy.
 aside('SET', waiter, 1, 'XX', 'PX', presence)
-if previous ~= '' and not holds(previous, kind_of(previous)) then return {'later', 0, 0, 0} end
+if previous ~= '' and not holds(previous, kind_of(previous)) then return {'later', {}} end
 
 local function taken()
-  return {'taken', micros, tonumber(info('replication', 'connected_slaves') or -1), 0}
+  return {'taken', {micros, tonumber(info('replication', 'connected_slaves') or -1)}}
 end
 
 local kind = kind_of(lock)
@@ -15,7 +15,7 @@ if holds(lock, kind) then
   return taken()
 end
 local young = is_young(window, age)
-if young ~= false then return {young and 'young' or 'ageless', 0, 0, 0} end
+if young ~= false then return {young and 'young' or 'ageless', {}} end
 
 local function has_room()
   if kind ~= 'shared' or not shared then return kind == 'none' end
@@ -46,14 +46,23 @@ if room and (not first or first == token or manner == 'cut-in') then
   return taken()
 end
 if room then wake(first) end
-if manner == 'stay-out' then return {'busy', 0, 0, 0} end
+if manner == 'stay-out' then return {'busy', {}} end
 if ticket == '' then
   ticket = manner == 'cut-in' and 0 or micros
   join()
 end
 
--- No release will wake us if the lock is free already, or if other software holds it.
-local place = (aside('ZRANK', line, token) or -1) + 1
-local unannounced = kind == 'none' or place <= 1 and kind ~= 'shared'
-  and (kind ~= 'string' or aside('EXISTS', prefix .. 'holder:' .. redis.call('GET', lock)) ~= 1)
-return {'busy', tonumber(ticket), place, unannounced and 1 or 0}
+-- Each waiter watches only the one ahead, and the first watches the lock.
+local rank = aside('ZRANK', line, token)
+local ahead, rank_ahead = living_waiter((rank or 0) - 1, -1)
+if ahead then return {'waiting', {ticket, rank_ahead + 2, prefix .. 'waiter:' .. ahead, -1}} end
+
+-- How soon there may be room with no release to say so, or -1.
+local function patience()
+  if kind == 'shared' then
+    return math.max((tonumber(redis.call('ZRANGE', lock, 0, 0, 'WITHSCORES')[2]) or 0) - now, 0)
+  end
+  local is_lockrun = kind == 'string' and aside('EXISTS', prefix .. 'holder:' .. redis.call('GET', lock)) == 1
+  return is_lockrun and -1 or 0
+end
+return {'waiting', {ticket, rank and 1 or 0, lock, rank and patience() or 0}}

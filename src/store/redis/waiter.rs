@@ -1,8 +1,9 @@
-//! Waiting in line, at about four commands a second.
+//! Waiting in line, at about three commands a second.
 
 use super::keys::Keys;
 use super::nodes::{Call, Nodes};
 use super::reply::parse;
+use super::verdict::Place;
 use crate::store::patience::unless_silent;
 use crate::store::{Claim, Result};
 use crate::sys::clock::Moment;
@@ -16,13 +17,14 @@ const NAP: Duration = Duration::from_secs(1);
 const SHORT_NAP: Duration = Duration::from_millis(100);
 /// The line's own expiry is put off by `take`, so a wait returns well before that.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// What PTTL says of a key that does not exist.
+const GONE: i64 = -2;
 const SILENCE: Duration = Duration::from_secs(3);
 
 pub struct Waiter {
     /// Which of the claim's keys is busy.
     pub key: usize,
-    pub ticket: u64,
-    pub unannounced: bool,
+    pub place: Place,
 }
 
 impl Waiter {
@@ -38,24 +40,23 @@ impl Waiter {
             unless_silent(nap + SILENCE, nodes.run(&calls)).await
         };
         // The earlier keys are renewed by `take` too.
-        let renewal = if self.key > 0 { claim.ttl / 4 } else { LONGEST_WAIT };
-        let mut until = Moment::now()
-            + limit.min(renewal).min(if self.unannounced { SHORT_NAP } else { LONGEST_WAIT });
+        let renewal = if self.key > 0 { claim.ttl / 4 } else { Duration::MAX };
+        let patience =
+            self.place.patience.map_or(Duration::MAX, |patience| patience.max(SHORT_NAP));
+        let mut until = Moment::now() + limit.min(renewal).min(patience).min(LONGEST_WAIT);
         let mut has_napped = false;
         loop {
             let check = vec![
                 cmd("PEXPIRE").arg(&presence).arg(PRESENCE.as_millis() as u64).clone(),
-                cmd("TYPE").arg(&keys.lock).clone(),
-                cmd("PTTL").arg(&keys.lock).clone(),
+                cmd("PTTL").arg(&self.place.watched).clone(),
             ];
-            let (present, kind, expiry): (bool, String, i64) =
+            let (present, expiry): (bool, i64) =
                 parse(Value::Array(run(Duration::ZERO, check).await?))?;
-            match kind.as_str() {
-                "string" if present => {}
-                // Only the script can tell whether a shared lock has room.
-                "zset" if present => until = until.min(Moment::now() + NAP),
-                _ if has_napped => return Ok(()),
-                _ => until = until.min(Moment::now() + SHORT_NAP),
+            if !present || expiry == GONE {
+                if has_napped {
+                    return Ok(());
+                }
+                until = until.min(Moment::now() + SHORT_NAP);
             }
             has_napped = true;
             let expiry = u64::try_from(expiry).map_or(NAP, Duration::from_millis);
