@@ -6,6 +6,7 @@ mod connection;
 mod ids;
 mod label;
 mod parameters;
+mod polling;
 mod records;
 mod session;
 mod sql;
@@ -22,9 +23,11 @@ use super::{
     Result, Store, Take,
 };
 use crate::lock::Key;
+use crate::sys::clock::Moment;
 use async_trait::async_trait;
 use client::Client;
 use ids::LockId;
+use polling::Polling;
 use session::{Answer, only};
 use std::rc::Rc;
 use std::time::Duration;
@@ -50,7 +53,7 @@ pub struct PostgresStore {
     standing: Standing,
     /// `sql::TRACE` as of the last renewal.
     trace: Option<String>,
-    polling: taking::Polling,
+    polling: Polling,
     /// Set during a call that must not be dropped midway, and so found set after one that was.
     unsure: bool,
     table_exists: bool,
@@ -63,7 +66,7 @@ impl PostgresStore {
             client,
             standing: Standing::Unheld,
             trace: None,
-            polling: Default::default(),
+            polling: Polling::default(),
             unsure: false,
             table_exists: false,
         }
@@ -130,10 +133,15 @@ fn lost() -> Renewal {
 impl Store for PostgresStore {
     async fn take(&mut self, line: Line) -> Result<Take> {
         self.start_over_if_unsure();
-        let take = taking::take(&mut self.client, line, &mut self.polling).await?;
+        let asked = Moment::now();
+        let take = taking::take(&mut self.client, line).await?;
         (self.standing, self.trace, self.unsure) = (Standing::Unheld, None, false);
-        if let Take::Taken { fence } = take {
-            (self.standing, self.client.since) = (Standing::Fresh, Some(fence));
+        match take {
+            Take::Taken { fence } => {
+                (self.standing, self.client.since) = (Standing::Fresh, Some(fence))
+            }
+            Take::Busy { place: None, .. } => self.polling.refused(asked),
+            Take::Busy { .. } | Take::Restarting => {}
         }
         Ok(take)
     }

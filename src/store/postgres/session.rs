@@ -40,9 +40,11 @@ impl Answer {
         self.text(column)?.parse().ok()
     }
 
-    /// Reads `date_part('epoch', ...)`.
+    /// Reads `sql::NOW`, which counts from the year 2000.
     pub fn time(&self, column: usize) -> Micros {
-        Micros((self.number::<f64>(column).unwrap_or(0.0) * 1e6).round() as u64)
+        const YEAR_2000: Duration = Duration::from_secs(946_684_800);
+        let micros = self.text(column).and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        Micros(micros.unwrap_or(0)) + YEAR_2000
     }
 }
 

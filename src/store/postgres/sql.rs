@@ -11,7 +11,8 @@ use std::time::Duration;
 /// Each place in line costs a connection.
 const PLACES: u32 = 8;
 
-pub const NOW: &str = "date_part('epoch', clock_timestamp())";
+/// In its binary form, which no setting changes and which needs no time zone loaded.
+pub const NOW: &str = "encode(timestamptz_send(clock_timestamp()), 'hex')";
 
 /// Changes whenever a transaction that has an ID ends, as that of every lockrun taking a lock does.
 pub const TRACE: &str = "date_part('epoch', pg_postmaster_start_time()) || ' ' || txid_snapshot_xmax(txid_current_snapshot())";

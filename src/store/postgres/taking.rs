@@ -3,6 +3,7 @@
 use super::PRESENCE;
 use super::client::{Client, Place};
 use super::ids::LockId;
+use super::polling::Polling;
 use super::session::only;
 use super::sql::{self, Lock, NOW};
 use crate::lock::Mode;
@@ -13,21 +14,12 @@ use std::time::Duration;
 
 /// A blocked statement holds a snapshot, which an index build in the holder's job would wait for.
 const SLICE: Duration = Duration::from_millis(500);
-const FIRST_POLL: Duration = Duration::from_millis(100);
-const SLOWEST_POLL: Duration = Duration::from_secs(1);
-
-/// How a waiter asks again for a place in a line that is full.
-#[derive(Default)]
-pub struct Polling {
-    pause: Duration,
-    last_ticket: Option<i32>,
-}
 
 pub fn locks(client: &Client) -> impl Iterator<Item = Lock> {
     client.claim.keys.iter().map(|key| Lock { id: LockId::of(key), mode: client.claim.owner.mode })
 }
 
-pub async fn take(client: &mut Client, line: Line, polling: &mut Polling) -> Result<Take> {
+pub async fn take(client: &mut Client, line: Line) -> Result<Take> {
     client.connect().await?;
     let (held, place) = (client.progress.held, client.progress.place);
     let wanted: Vec<_> = locks(client).skip(held).collect();
@@ -66,17 +58,11 @@ pub async fn take(client: &mut Client, line: Line, polling: &mut Polling) -> Res
     client.progress.place = place.filter(|_| taken == 0);
     client.progress.spent_ticket = place.filter(|_| taken > 0 && lingers).map(|place| place.ticket);
     let Some(&lock) = wanted.get(taken) else { return Ok(Take::Taken { fence: answer.time(1) }) };
-    let place =
-        if line == Line::StayOut { None } else { queue(client, lock, line, polling).await? };
+    let place = if line == Line::StayOut { None } else { queue(client, lock, line).await? };
     Ok(Take::Busy { key: held + taken, place })
 }
 
-async fn queue(
-    client: &mut Client,
-    lock: Lock,
-    line: Line,
-    polling: &mut Polling,
-) -> Result<Option<usize>> {
+async fn queue(client: &mut Client, lock: Lock, line: Line) -> Result<Option<usize>> {
     let before = client.progress.place;
     let look = before
         .map_or_else(|| lock.join(line == Line::CutIn), |place| lock.look_ahead(place.ticket));
@@ -86,12 +72,6 @@ async fn queue(
     let answer = only(client.exchange(PRESENCE, &format!("{give_back}; {look}")).await?)?;
     let (ahead, ticket) = (answer.number(0), before.map(|place| place.ticket).or(answer.number(2)));
     client.progress.place = ticket.map(|ticket| Place { ticket, ahead, has_lock: false });
-    let line_has_moved = std::mem::replace(&mut polling.last_ticket, ahead) != ahead;
-    polling.pause = if line_has_moved {
-        FIRST_POLL
-    } else {
-        (polling.pause * 2).clamp(FIRST_POLL, SLOWEST_POLL)
-    };
     Ok(ticket.and(answer.number::<usize>(1)).map(|ahead| ahead + 1))
 }
 
@@ -120,7 +100,7 @@ pub async fn wait(client: &mut Client, limit: Duration, polling: &Polling) -> Re
             return Ok(());
         }
     }
-    let pause = polling.pause.mul_f64(0.5 + fastrand::f64()).min(limit);
+    let pause = polling.pause().min(limit);
     if client.progress.held == 0 {
         client.close().await;
     }
