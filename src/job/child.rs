@@ -68,11 +68,11 @@ impl Child {
             Placement::Own => NewGroup::create().map(|group| (group.id, Some(group)))?,
             Placement::Callers(group) => (group, None),
         };
-        let pid = spawn(command, variables, group, &birth.inherited)
-            .map_err(|error| cannot_run(&command[0], &error))?;
         // A group that the caller leads holds the calling script too.
         let is_ours = new_group.is_some() || group == birth.front;
         let kill_switches = is_ours.then(|| KillSwitch::arm(group)).into_iter().flatten().collect();
+        let pid = spawn(command, variables, group, &birth.inherited)
+            .map_err(|error| cannot_run(&command[0], &error))?;
         Ok(Self {
             pid,
             group,

@@ -39,8 +39,9 @@ pub fn run(plan: &Plan, reporter: &mut Reporter, on_holding: &dyn Fn(&str)) -> i
     let (link, keeper_end) = link::pair()?;
     let birth =
         Birth { link: keeper_end, front: process::id(), inherited, audience: reporter.audience() };
-    let keeper = process::fork(Descriptors::Shared, SIGCONT, || keeper::run(plan, birth))?;
+    // Afterwards, each page that either process writes to must first be copied.
     let keys = plan.request.claim.keys.clone();
+    let keeper = process::fork(Descriptors::Shared, SIGCONT, || keeper::run(plan, birth))?;
     Front { plan, reporter, on_holding, link, keeper, witness: None, job, keys, outcome: None }
         .serve()
 }

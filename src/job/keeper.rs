@@ -21,6 +21,11 @@ use crate::sys::process::{self, Pid};
 use crate::sys::signals::Inherited;
 use crate::sys::{Exit, block_on};
 use std::io;
+use std::time::Duration;
+
+/// Where there was a line, the next job is starting. Our exit, and that of our server process,
+/// would compete with it for a core.
+const HEAD_START: Duration = Duration::from_millis(1);
 
 /// What the keeper inherits from the front.
 #[derive(Clone, Copy)]
@@ -114,7 +119,7 @@ impl Keeper<'_> {
         &self,
         store: &mut dyn Store,
         nesting: &Nesting,
-        Admitted { fence, lease }: Admitted,
+        Admitted { fence, lease, has_waited }: Admitted,
     ) -> Option<Outcome> {
         let mut job = match self.start(nesting, fence) {
             Ok(job) => job,
@@ -131,6 +136,10 @@ impl Keeper<'_> {
         } else {
             Verdict::Lapsed
         });
+        drop(job);
+        if has_waited {
+            tokio::time::sleep(HEAD_START).await;
+        }
         if self.plan.request.on_lost == OnLost::Retry
             && matches!(ending.cause, Some(Cause::Lost(_)))
             && !ending.signalled

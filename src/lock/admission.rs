@@ -21,6 +21,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 pub struct Admitted {
     pub fence: Micros,
     pub lease: Lease,
+    pub has_waited: bool,
 }
 
 pub struct Admission<'a> {
@@ -165,7 +166,8 @@ impl<'a> Admission<'a> {
             self.rate_line.wait(request, delay, limit.min(self.time_left())).await?;
             return Ok(None);
         }
-        Ok(Some(Ok(Admitted { fence, lease: self.freshen(lease).await? })))
+        let lease = self.freshen(lease).await?;
+        Ok(Some(Ok(Admitted { fence, lease, has_waited: self.has_waited })))
     }
 
     /// Connecting and reading records may have used up much of a short lease.

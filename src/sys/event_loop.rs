@@ -7,8 +7,8 @@ use tokio::io::unix::AsyncFd;
 
 /// Network calls and deadlines share one thread, on which nothing blocks.
 pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().event_interval(1).build()?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().event_interval(1).max_io_events_per_tick(16).build()?;
     let result = runtime.block_on(work);
     // Dropping it would wait for a name lookup that hangs.
     std::mem::forget(runtime);

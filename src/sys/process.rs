@@ -121,9 +121,9 @@ pub fn reap() -> Option<(Pid, Change)> {
 }
 
 pub fn wait_for(child: Pid) -> Option<Exit> {
+    let with_any_signal = WaitOptions::from_bits_retain(libc::__WALL as u32);
     let (_, status) =
-        rustix::process::waitpid(rustix::process::Pid::from_raw(child), WaitOptions::empty())
-            .ok()??;
+        rustix::process::waitpid(rustix::process::Pid::from_raw(child), with_any_signal).ok()??;
     exit_of(status)
 }
 

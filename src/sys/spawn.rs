@@ -10,8 +10,8 @@ use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::{io, ptr};
 
-/// Room for `execvpe`, which builds the program's path on the stack.
-const STACK_WORDS: usize = 8 * 1024;
+/// Room for `execvpe`, which builds a path on the stack, and for a preloaded library that wraps it.
+const STACK_WORDS: usize = if cfg!(static_glibc) { 2 * 1024 } else { 8 * 1024 };
 
 struct Launch<'a> {
     arguments: Vec<*const c_char>,
@@ -37,7 +37,8 @@ impl NewGroup {
             0
         }
         let mut stack = Vec::with_capacity(64);
-        let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS | libc::SIGCHLD;
+        // It copies nothing, and its end raises no signal.
+        let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS | libc::CLONE_SIGHAND;
         // SAFETY: the child touches only its stack, which lives until `drop` has reaped it.
         let id =
             check(unsafe { libc::clone(do_nothing, top_of(&mut stack), flags, ptr::null_mut()) })?;
