@@ -32,9 +32,9 @@ pub fn time(command: &mut Command) -> f64 {
 }
 
 /// Builds one of the C programs beside this file, in the world's directory.
-pub fn compile(w: &World, name: &str) -> PathBuf {
+pub fn compile(w: &World, name: &str, flags: &[&str]) -> PathBuf {
     let source = format!("{}/benches/compare/{name}.c", env!("CARGO_MANIFEST_DIR"));
-    output(Command::new("cc").args(["-O2", &source, "-o"]).arg(w.path(name)));
+    output(Command::new("cc").args(flags).args(["-O2", &source, "-o"]).arg(w.path(name)));
     w.path(name)
 }
 
@@ -45,7 +45,7 @@ pub fn hand_offs(
     waiters: usize,
     while_queued: impl FnOnce(),
 ) -> Vec<f64> {
-    let stamp = compile(w, "stamp");
+    let stamp = compile(w, "stamp", &[]);
     let start = |job: &[&str]| wrapper(job).stdout(Stdio::null()).spawn().unwrap();
     let gate = format!("gate{}", fastrand::u64(..));
     let mut runs = vec![start(&["hold", &gate])];

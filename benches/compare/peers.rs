@@ -1,7 +1,7 @@
 //! lockrun beside the tools that people use today.
 
 use crate::chart;
-use crate::measure::{Wrapper, hand_offs, lockrun, median, time};
+use crate::measure::{Wrapper, compile, hand_offs, lockrun, median, time};
 use crate::support::server::{Server, free_port, program};
 use crate::support::world::{Kind, World};
 use crate::support::{eventually, postgres};
@@ -41,6 +41,7 @@ fn contestants(
             command
         })
     };
+    let floor = compile(w, "floor", &["-static"]);
     let (port, psql, url, w) =
         (redis.port().to_string(), postgres::tool("psql"), postgres.url.clone(), w.clone());
     let with_psql: Wrapper = Box::new(move |job| {
@@ -87,6 +88,7 @@ fn contestants(
         ),
         ("lockrun, PostgreSQL", ours(postgres.url.clone())),
         ("psql", with_psql),
+        ("two bare processes", prefix(floor, vec!["floor.lock".into()])),
     ]
 }
 
@@ -135,7 +137,7 @@ pub fn compare() {
     });
     println!("\n| Ratio | Around `/bin/true` | Hand-off |\n|---|--:|--:|");
     for (ours, theirs) in
-        [(0, 1), (3, 4), (3, 6), (7, 8)].map(|(ours, theirs)| (&rows[ours], &rows[theirs]))
+        [(0, 1), (3, 4), (3, 6), (7, 8), (9, 1)].map(|(ours, theirs)| (&rows[ours], &rows[theirs]))
     {
         println!(
             "| {} / {} | {:.2} | {:.2} |",

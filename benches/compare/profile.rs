@@ -1,22 +1,12 @@
-//! Prints the functions that a run executes, for `scripts/find-hot-code`.
+//! Prints the address of each instruction that a run executes, for `scripts/find-hot-code`.
 
 use crate::measure::compile;
 use crate::support::server::output;
-use crate::support::world::{Kind, World, binary};
-use std::collections::BTreeMap;
-use std::process::Command;
+use crate::support::world::{Kind, World};
 
 const PATIENT: &str = "lockrun --key a --ttl 1h --connect-timeout 1h";
 
 pub fn print() {
-    let listing = output(Command::new("nm").arg("--defined-only").arg(binary()));
-    let symbol = |line: &str| {
-        Some((
-            u64::from_str_radix(line.split(' ').next()?, 16).ok()?,
-            line.rsplit(' ').next()?.to_owned(),
-        ))
-    };
-    let symbols: BTreeMap<_, _> = listing.lines().filter_map(symbol).collect();
     let worlds = [Kind::Local, Kind::Redis, Kind::Postgres].map(World::alone);
     let uncontended = format!("./trace {PATIENT} -- true");
     let hand_off = format!(
@@ -25,17 +15,9 @@ pub fn print() {
     );
     for script in [uncontended, hand_off] {
         for w in &worlds {
-            compile(w, "trace");
+            compile(w, "trace", &[]);
             let url = if w.kind == Kind::Local { "local" } else { &w.url };
-            let addresses = output(w.program("sh").args(["-c", &script]).env("LOCKRUN_URL", url));
-            let mut functions: Vec<_> = addresses
-                .lines()
-                .filter_map(|address| {
-                    symbols.range(..=u64::from_str_radix(address, 16).ok()?).next_back()
-                })
-                .collect();
-            functions.dedup();
-            functions.into_iter().for_each(|(_, name)| println!("{name}"));
+            println!("{}", output(w.program("sh").args(["-c", &script]).env("LOCKRUN_URL", url)));
         }
     }
 }
