@@ -28,7 +28,8 @@ fn main() -> std::io::Result<()> {
     }
     println!("cargo::rerun-if-changed=hot-code.ld");
     let layout = format!("-T{}/hot-code.ld", setting("CARGO_MANIFEST_DIR"));
-    for argument in [&format!("-L{}", scripts.display()), &layout, "-static", "-no-pie"] {
+    let libraries = format!("-L{}", scripts.display());
+    for argument in [&libraries, &layout, "-static", "-no-pie", "-Wl,--wrap=_dl_get_origin"] {
         println!("cargo::rustc-link-arg-bins={argument}");
     }
     println!("cargo::rustc-cfg=static_glibc");

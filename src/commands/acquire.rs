@@ -1,9 +1,9 @@
 //! `lockrun acquire` and `lockrun release`
 
-use super::{Result, conclude, plainly, print, run, success};
+use super::{Result, plainly, print, run, success};
 use crate::cli::{AcquireArgs, StoreArgs};
 use crate::job::door::{Verdict, Visit};
-use crate::job::{Extent, Plan, Work, front};
+use crate::job::{Extent, Plan, Work};
 use crate::lock::{OnLost, Request};
 use crate::outcome::Kind;
 use crate::report::Reporter;
@@ -38,9 +38,7 @@ fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
         let _ = { announce }.write_all(format!("{handle}\n").as_bytes());
     };
     let mut reporter = Reporter::for_job(&args.output);
-    let result = plan(args, outer, &mut reporter)
-        .and_then(|plan| Ok(front::run(&plan, &mut reporter, &detach)?));
-    conclude(reporter, result)
+    run::carry_out(plan(args, outer, &mut reporter), reporter, &detach)
 }
 
 fn plan(args: AcquireArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result<Plan> {

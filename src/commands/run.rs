@@ -8,13 +8,21 @@ use crate::outcome::Kind;
 use crate::report::Reporter;
 use crate::settings::{Flags, Settings};
 use crate::sys::Exit;
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 pub fn run(lock: LockArgs, job: JobArgs, store: StoreArgs, output: OutputArgs) -> Exit {
     let mut reporter = Reporter::for_job(&output);
-    let result = settings(&lock, store, &output, &mut reporter).and_then(|settings| {
-        let plan = plan(&lock, job, &settings)?;
-        Ok(front::run(&plan, &mut reporter, &|_| {})?)
+    let plan = settings(&lock, store, &output, &mut reporter)
+        .and_then(move |settings| plan(&lock, job, &settings));
+    carry_out(plan, reporter, &|_| {})
+}
+
+pub fn carry_out(plan: Result<Plan>, mut reporter: Reporter, on_holding: &dyn Fn(&str)) -> Exit {
+    let result = plan.and_then(|plan| {
+        // Freeing it after the fork would cost a page fault for each part.
+        let plan = ManuallyDrop::new(plan);
+        Ok(front::run(&plan, &mut reporter, on_holding)?)
     });
     conclude(reporter, result)
 }

@@ -13,6 +13,7 @@ use crate::sys::signals::{self, Inherited, Received, SIGCHLD, SIGCONT, SIGKILL, 
 use crate::sys::tree::{self, Tree};
 use crate::sys::{Exit, block_on};
 use rustix::event::{PollFd, PollFlags, poll};
+use std::borrow::Cow;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
@@ -24,9 +25,9 @@ struct Front<'a> {
     link: FrontEnd,
     keeper: Pid,
     witness: Option<Witness>,
-    /// What to kill, and what to release, if the keeper dies.
+    /// What to kill if the keeper dies, and what to release then.
     job: Tree,
-    keys: Vec<Key>,
+    keys: Cow<'a, [Key]>,
     outcome: Option<Outcome>,
 }
 
@@ -39,9 +40,8 @@ pub fn run(plan: &Plan, reporter: &mut Reporter, on_holding: &dyn Fn(&str)) -> i
     let (link, keeper_end) = link::pair()?;
     let birth =
         Birth { link: keeper_end, front: process::id(), inherited, audience: reporter.audience() };
-    // Afterwards, each page that either process writes to must first be copied.
-    let keys = plan.request.claim.keys.clone();
     let keeper = process::fork(Descriptors::Shared, SIGCONT, || keeper::run(plan, birth))?;
+    let keys = Cow::from(&plan.request.claim.keys);
     Front { plan, reporter, on_holding, link, keeper, witness: None, job, keys, outcome: None }
         .serve()
 }
@@ -108,7 +108,7 @@ impl Front<'_> {
         match note {
             Note::Event(event, time) => self.reporter.event(&event, time),
             Note::Progress(line) => self.reporter.progress(&line),
-            Note::Claiming(keys) => self.keys = keys,
+            Note::Claiming(keys) => self.keys = keys.into(),
             Note::Sync => {
                 let link = self.link;
                 self.reporter.flush_then(move || link.send(&Order::Synced));
@@ -150,7 +150,8 @@ impl Front<'_> {
         crate::sys::kill_switch::disarm_all();
         // File locks and connections end when we exit. A lock that outlives them ends by its token.
         let request = &self.plan.request;
-        let mut store = request.address.open(Claim { keys: self.keys, ..request.claim.clone() });
+        let mut store =
+            request.address.open(Claim { keys: self.keys.into(), ..request.claim.clone() });
         let _ = block_on(persist(Duration::from_secs(1), async || store.release().await))?;
         let cause = format!("the process that kept the lock {}", Exit::Signal(fatal));
         Ok(Kind::Interrupted(fatal)

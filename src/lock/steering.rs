@@ -2,11 +2,14 @@
 
 use super::Key;
 use crate::store::{LockState, Result, Store, within};
+use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::sleep;
 
-const FIRST_LOOK: Duration = Duration::from_millis(5);
-const SLOWEST_LOOK: Duration = Duration::from_millis(200);
+/// How long a lockrun that has only just got the lock may take to say who it is.
+const INTRODUCTION: Duration = Duration::from_millis(5);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 pub async fn look(store: &mut dyn Store, key: &Key) -> Result<LockState> {
     let mut once = async || {
@@ -16,8 +19,7 @@ pub async fn look(store: &mut dyn Store, key: &Key) -> Result<LockState> {
     if state.holders.iter().all(|holder| holder.owner().is_some()) {
         return Ok(state);
     }
-    // A lockrun that has only just got the lock has yet to say who it is.
-    sleep(FIRST_LOOK).await;
+    sleep(INTRODUCTION).await;
     once().await
 }
 
@@ -32,15 +34,14 @@ pub async fn ask_holders_to_stop(store: &mut dyn Store, state: &LockState) -> Re
 pub async fn stop(store: &mut dyn Store, mut state: LockState, limit: Duration) -> Result<()> {
     let tokens: Vec<_> =
         state.holders.iter().filter_map(|holder| Some(holder.owner()?.token.clone())).collect();
-    let mut pause = FIRST_LOOK;
+    let began = Moment::now();
     while !state.holders.is_empty() {
         within(limit, ask_holders_to_stop(store, &state)).await?;
-        sleep(pause).await;
+        sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         state = within(limit, look(store, &state.key)).await?;
         state
             .holders
             .retain(|holder| holder.owner().is_some_and(|owner| tokens.contains(&owner.token)));
-        pause = (pause * 2).min(SLOWEST_LOOK);
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The stores. Each holds only what differs between stores; the policy is in `lock`.
 
 mod address;
+mod bell;
 mod error;
 mod file;
 mod net;

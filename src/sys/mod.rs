@@ -5,12 +5,12 @@ mod event_loop;
 mod exit;
 pub mod files;
 pub mod kill_switch;
-pub mod names;
 pub mod process;
 pub mod random;
 pub mod ranges;
 pub mod signals;
 pub mod spawn;
+pub mod static_glibc;
 pub mod tree;
 pub mod user;
 

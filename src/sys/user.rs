@@ -27,6 +27,6 @@ pub fn host() -> String {
 }
 
 fn account() -> Option<User> {
-    super::names::prepare();
+    super::static_glibc::prepare_lookup();
     User::from_uid(geteuid()).ok().flatten()
 }

@@ -60,6 +60,12 @@ on_every_store! {
         assert_eq!(w.most_at_once(), 1);
     }
 
+    fn a_kill_of_all_processes_in_the_jobs_first_instant_does_too(w = World::new) {
+        let job = "sleep 600 & echo $! >first.pid; kill -STOP $PPID $FRONT; kill -KILL $FRONT $PPID";
+        w.script(&format!("FRONT=$$ exec lockrun -k a -c {}", quote(job))).exits(137);
+        eventually("the grandchild is dead", || state(w.pid("first")).is_none());
+    }
+
     fn a_dead_keeper_spares_what_was_not_the_job(w = World::new) {
         let holder = w.start_script("hold neighbour & exec lockrun -k a -- hold job");
         let (neighbour, job) = (w.pid("neighbour"), w.pid("job"));

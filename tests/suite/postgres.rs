@@ -184,6 +184,48 @@ fn the_roles_own_settings_end_no_healthy_wait_or_hold() {
 }
 
 #[test]
+fn a_waiter_that_wins_between_two_waits_has_a_holders_lease() {
+    let w = World::new(Kind::Postgres);
+    let (proxy, url) = w.proxy();
+    let holder = w.hold("-k a", "first");
+    // One that holds an earlier key leaves its wait every second, to try again.
+    let waiter = w.queue(&format!("--url {url} -k 0 -k a -- hold second"), 1);
+    proxy.stall_at("set_config");
+    eventually("it tries again", || proxy.is_stalled());
+    w.finish_job("first");
+    holder.finish().clean();
+    proxy.stall_at("txid_snapshot_xmax");
+    proxy.set(Link::Open);
+    eventually("it sends its first heartbeat", || proxy.is_stalled());
+    w.run("-k a -w 2.5 -- true").exits(121);
+    proxy.set(Link::Open);
+    w.finish_job("second");
+    waiter.finish().clean();
+}
+
+#[test]
+fn the_roles_own_formats_do_not_change_the_fence() {
+    let w = World::new(Kind::Postgres);
+    let options = "-c extra_float_digits=-15 -c bytea_output=escape -c DateStyle=German -c TimeZone=Asia/Kolkata";
+    let times = w.script(&format!(
+        "date +%s%6N; PGOPTIONS='{options}' lockrun -k a -- printenv LOCKRUN_FENCE; date +%s%6N"
+    ));
+    let times: Vec<u64> = times.clean().lines().map(|time| time.parse().unwrap()).collect();
+    assert!(times.len() == 3 && times.is_sorted(), "{times:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_stop_from_another_host_arrives_with_the_heartbeat() {
+    let w = World::alone(Kind::Postgres);
+    let holder = w.hold("-k a --ttl 1h", "first");
+    let (sockets, port) = (w.postgres().0.path(""), w.port());
+    let url = format!("postgres://postgres@/postgres?host={}&port={port}", sockets.display());
+    w.script(&format!("unshare --net lockrun stop --url '{url}' -k a")).clean();
+    holder.finish().says(122, &["lockrun stop"]);
+}
+
+#[test]
 fn a_standby_is_refused_or_passed_over() {
     let primary = World::alone(Kind::Postgres);
     let standby = world("", |server| server.write("data/standby.signal", ""));

@@ -261,17 +261,24 @@ fn any_node_of_a_cluster_works_also_while_a_slot_moves() {
 
 #[test]
 fn an_idle_waiter_is_cheap_and_a_release_wakes_one() {
-    let w = world("");
-    let _holder = w.hold("-k a --ttl 1h", "first");
-    let _waiters: Vec<_> = (1..=10).map(|place| w.queue("-k a -- hold next", place)).collect();
-    let (began, before) = (Instant::now(), w.redis().statistic("total_commands_processed"));
-    w.script("sleep 5").clean();
-    let commands = w.redis().statistic("total_commands_processed") - before;
-    assert!(commands as f64 / began.elapsed().as_secs_f64() <= 5.0 * 10.0, "{commands} commands");
-    w.redis().ask("CONFIG RESETSTAT");
-    w.finish_job("first");
-    w.pid("next");
-    assert!(w.redis().ask("INFO commandstats").contains("cmdstat_rpush:calls=1,"));
+    for (holding, waiting) in [("", ""), ("--shared", ""), ("--slots 1", "--slots 1")] {
+        let w = world("");
+        let _holder = w.hold(&format!("-k a --ttl 1h {holding}"), "first");
+        let _waiters: Vec<_> =
+            (1..=10).map(|place| w.queue(&format!("-k a {waiting} -- hold next"), place)).collect();
+        let (began, before) = (Instant::now(), w.redis().statistic("total_commands_processed"));
+        w.script("sleep 4").clean();
+        let commands = w.redis().statistic("total_commands_processed") - before;
+        let each = commands as f64 / began.elapsed().as_secs_f64() / 10.0;
+        assert!(each <= 5.0, "{holding}: {each} commands a second");
+        w.redis().ask("CONFIG RESETSTAT");
+        w.finish_job("first");
+        w.pid("next");
+        // One that shares the lock wakes the next in turn, which may fit too.
+        let rung = w.redis().ask("INFO commandstats");
+        let calls = if waiting.is_empty() { 1 } else { 2 };
+        assert!(rung.contains(&format!("cmdstat_rpush:calls={calls},")), "{holding}: {rung}");
+    }
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! One key's open files, from asking for the lock to letting it go.
 
-use super::bell::{self, Bell};
 use super::board::{Board, Ticket};
 use super::directory::{self, Directory};
 use super::failed;
 use crate::lock::{Key, Mode};
+use crate::store::bell::{self, Bell};
 use crate::store::{Line, Owner, Result};
 use crate::sys::files;
 use rustix::fs::{OFlags, Timespec, Timestamps, UTIME_NOW};

@@ -1,6 +1,5 @@
 //! Locks on local files: `flock(2)` on `NAME.lock`, with holders and waiters on `NAME.board`.
 
-mod bell;
 mod board;
 mod directory;
 mod entry;
@@ -10,6 +9,7 @@ mod sweep;
 
 pub use directory::{Location, normalise_raw};
 
+use super::bell::{self, Bell};
 use super::{
     Claim, Concern, Error, Holder, Line, LockState, Micros, News, RecordId, Release, Renewal,
     Result, Store, Take,
@@ -17,7 +17,6 @@ use super::{
 use crate::lock::Key;
 use crate::sys::user;
 use async_trait::async_trait;
-use bell::Bell;
 use directory::Directory;
 use entry::{Attempt, Entry};
 use std::os::unix::fs::MetadataExt;

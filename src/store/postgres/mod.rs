@@ -18,6 +18,7 @@ mod target;
 pub use ids::normalise_raw;
 pub use target::Target;
 
+use super::bell::Bell;
 use super::{
     Claim, Concern, Error, Holder, Line, LockState, Micros, News, RecordId, Release, Renewal,
     Result, Store, Take,
@@ -54,6 +55,7 @@ pub struct PostgresStore {
     /// `sql::TRACE` as of the last renewal.
     trace: Option<String>,
     polling: Polling,
+    bell: Option<Bell>,
     /// Set during a call that must not be dropped midway, and so found set after one that was.
     unsure: bool,
     table_exists: bool,
@@ -67,6 +69,7 @@ impl PostgresStore {
             standing: Standing::Unheld,
             trace: None,
             polling: Polling::default(),
+            bell: None,
             unsure: false,
             table_exists: false,
         }
@@ -161,13 +164,17 @@ impl Store for PostgresStore {
     }
 
     async fn watch(&mut self) -> News {
+        let bell = self.bell.get_or_insert_with(|| stopping::hang_bell(&self.client));
         match self.standing {
             Standing::Fresh if self.client.is_connected() => News::Doubt,
-            Standing::Fresh | Standing::Held => {
-                self.client.disconnected().await;
-                self.standing = Standing::Dropped;
-                News::Dropped
-            }
+            Standing::Fresh | Standing::Held => tokio::select! {
+                biased;
+                () = self.client.disconnected() => {
+                    self.standing = Standing::Dropped;
+                    News::Dropped
+                }
+                () = bell.rung() => News::Doubt,
+            },
             _ => std::future::pending().await,
         }
     }

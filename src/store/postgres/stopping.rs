@@ -4,16 +4,25 @@ use super::client::Client;
 use super::ids::LockId;
 use super::session::only;
 use super::sql;
+use crate::store::bell::{self, Bell};
 use crate::store::{Error, Holder, Result};
 use std::time::Duration;
 
 /// How long the lock stays ours after an eviction.
 const LINGER: Duration = Duration::from_millis(250);
 
-/// The request stands for as long as this session does.
+/// The request stands for as long as this session does. A holder on another host sees it at its
+/// next heartbeat.
 pub async fn request(client: &mut Client, holder: &Holder) -> Result<()> {
     let Some(request) = holder.owner().map(LockId::stop_request) else { return Ok(()) };
-    client.ask(&format!("SELECT pg_try_advisory_lock_shared({request})")).await.map(drop)
+    client.ask(&format!("SELECT pg_try_advisory_lock_shared({request})")).await?;
+    bell::ring(&request.raw());
+    Ok(())
+}
+
+/// Rings when someone on this host asks us to stop.
+pub fn hang_bell(client: &Client) -> Bell {
+    Bell::hang(&LockId::stop_request(&client.claim.owner).raw())
 }
 
 /// SQL that is true unless someone asks us to stop.

@@ -23,6 +23,8 @@ struct State {
     delay: Duration,
     /// The reply to the next request that contains this is lost.
     doomed: Option<&'static str>,
+    /// The link stalls ahead of the next request that contains this.
+    stall_at: Option<&'static str>,
     sockets: Vec<Arc<TcpStream>>,
     round_trips: usize,
     closing: bool,
@@ -97,6 +99,14 @@ impl Proxy {
         self.shared.0.lock().unwrap().doomed.is_none()
     }
 
+    pub fn stall_at(&self, request: &'static str) {
+        self.shared.0.lock().unwrap().stall_at = Some(request);
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.shared.0.lock().unwrap().link == Link::Stalled
+    }
+
     pub fn round_trips(&self) -> usize {
         self.shared.0.lock().unwrap().round_trips
     }
@@ -137,10 +147,14 @@ fn pump(
     });
     thread::spawn(move || {
         for (arrived, chunk) in chunks {
-            let mut state = shared
-                .1
-                .wait_while(shared.0.lock().unwrap(), |state| state.link == Link::Stalled)
-                .unwrap();
+            let asks =
+                |text: &mut &str| is_request && String::from_utf8_lossy(&chunk).contains(*text);
+            let mut state = shared.0.lock().unwrap();
+            if state.stall_at.take_if(asks).is_some() {
+                state.link = Link::Stalled;
+            }
+            let mut state =
+                shared.1.wait_while(state, |state| state.link == Link::Stalled).unwrap();
             let mut talk = conversation.lock().unwrap();
             if talk.is_doomed && is_request && chunk.is_empty() {
                 // Keeps the server's side open until the proxy ends.
@@ -151,11 +165,7 @@ fn pump(
             if talk.is_doomed && !is_request {
                 break;
             }
-            talk.is_doomed |= is_request
-                && state
-                    .doomed
-                    .take_if(|text| String::from_utf8_lossy(&chunk).contains(*text))
-                    .is_some();
+            talk.is_doomed |= state.doomed.take_if(asks).is_some();
             state.round_trips += usize::from(
                 !chunk.is_empty()
                     && std::mem::replace(&mut talk.awaits_reply, is_request)
