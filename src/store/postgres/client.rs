@@ -68,8 +68,9 @@ impl Client {
             return Ok(());
         }
         self.abandon();
-        let mut session =
-            Session::new(Connection::open(&self.target, self.claim.connect_timeout).await?);
+        // Boxed, or each call would carry the room for a TLS handshake.
+        let opening = Box::pin(Connection::open(&self.target, self.claim.connect_timeout));
+        let mut session = Session::new(opening.await?);
         if self.may_have_ghost {
             let end_ghosts = format!(
                 "SELECT pg_terminate_backend(pid) AS answer FROM pg_stat_get_activity(NULL) \

@@ -20,15 +20,19 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Tries each host in turn, giving each its share of `limit`.
     pub async fn open(target: &Target, limit: Duration) -> Result<Self> {
-        let [_, _, ..] = target.hosts[..] else {
-            return within(
-                target.host_timeout.unwrap_or(Duration::MAX),
-                Self::to_host(target, &target.hosts[0]),
-            )
-            .await;
-        };
+        match &target.hosts[..] {
+            [host] => {
+                within(target.host_timeout.unwrap_or(Duration::MAX), Self::to_host(target, host))
+                    .await
+            }
+            _ => Box::pin(Self::to_primary(target, limit)).await,
+        }
+    }
+
+    /// Tries each host in turn, giving each its share of `limit`.
+    async fn to_primary(target: &Target, limit: Duration) -> Result<Self> {
+        let share = target.host_timeout.unwrap_or(limit / target.hosts.len() as u32);
         let mut failures = Vec::new();
         for host in &target.hosts {
             let primary = async {
@@ -36,9 +40,7 @@ impl Connection {
                 let in_recovery = connection.query("SELECT 1 WHERE pg_is_in_recovery()").await?;
                 if in_recovery.is_empty() { Ok(connection) } else { Err(Error::down(STANDBY)) }
             };
-            match within(target.host_timeout.unwrap_or(limit / target.hosts.len() as u32), primary)
-                .await
-            {
+            match within(share, primary).await {
                 Err(error) if error.kind != ErrorKind::Refused => {
                     failures.push(format!("{}: {error}", host.endpoint))
                 }

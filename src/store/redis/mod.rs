@@ -109,7 +109,7 @@ impl RedisStore {
     }
 
     fn card(&self) -> String {
-        serde_json::json!(self.claim.owner).to_string()
+        serde_json::to_string(&self.claim.owner).unwrap_or_default()
     }
 }
 

@@ -196,7 +196,10 @@ impl Nodes {
     async fn check_out(&mut self, node: &Endpoint) -> Result<Connection> {
         match self.connections.remove(node).filter(|connection| !connection.driver.is_closed()) {
             Some(connection) => Ok(connection),
-            None => Connection::open(node, self.target.tls.as_ref(), &self.target.login).await,
+            // Boxed, or each call would carry the room for a TLS handshake.
+            None => {
+                Box::pin(Connection::open(node, self.target.tls.as_ref(), &self.target.login)).await
+            }
         }
     }
 
@@ -223,7 +226,8 @@ impl Nodes {
     async fn consult_sentinels(&mut self) -> Result<()> {
         if let Some(service) = &self.target.service {
             let known = self.map.home.clone();
-            self.map.home = Some(self.sentinels.primary(&self.target, service, known).await?);
+            let primary = Box::pin(self.sentinels.primary(&self.target, service, known));
+            self.map.home = Some(primary.await?);
         }
         Ok(())
     }
