@@ -52,8 +52,8 @@ pub async fn last_call(
     began: Moment,
 ) -> Result<(), Interruption> {
     let Audience { narration, progress, .. } = inbox.birth.audience;
-    let has_waited = began.elapsed() > Duration::from_millis(1);
-    if narration || has_waited && (progress || placement.is_callers()) {
+    let took_a_while = began.elapsed() > Duration::from_millis(1);
+    if narration || took_a_while && (progress || placement.is_callers()) {
         inbox.send(&Note::Sync);
         let synced = async {
             loop {

@@ -23,8 +23,8 @@ use crate::sys::{Exit, block_on};
 use std::io;
 use std::time::Duration;
 
-/// Where there was a line, the next job is starting. Our exit, and that of our server process,
-/// would compete with it for a core.
+/// A run that had to wait is likely to have another behind it. Our exit, and that of our server
+/// process, would compete with that one's start for a core.
 const HEAD_START: Duration = Duration::from_millis(1);
 
 /// What the keeper inherits from the front.

@@ -10,7 +10,7 @@ use crate::store::{Release, Store, persist};
 use crate::sys::Exit;
 use std::time::Duration;
 
-/// The least time that a store gets to release a lock.
+/// Time enough for a store that is well to release a lock.
 pub const BRIEFLY: Duration = Duration::from_millis(600);
 
 pub async fn let_go(

@@ -80,6 +80,30 @@ on_every_store! {
         assert_eq!(w.read("order").replace('\n', " "), "3 4 6 7 last");
     }
 
+    fn a_waiter_that_is_suspended_goes_to_the_back_and_holds_nobody_up(w = World::new) {
+        let holder = w.hold("-k a", "first");
+        let waiters = [1, 2, 3].map(|place| w.queue(&format!("-k a -c 'echo {place} >>order' --events events{place}"), place));
+        // No shell could resume it, so it leaves the line and comes straight back.
+        waiters[1].signal(SIGTSTP);
+        eventually("it is back in line", || w.read("events2").matches("waiting").count() == 2 && w.status("a")["waiters"] == 3);
+        kill_together(&[vec![waiters[0].pid()], children(waiters[0].pid())].concat());
+        w.finish_job("first");
+        holder.finish().clean();
+        w.run("-k a -w 4 -c 'echo last >>order'").clean();
+        assert_eq!(w.read("order").replace('\n', " "), "3 2 last");
+    }
+
+    fn a_dead_replacer_keeps_nobody_from_a_free_slot(w = World::new) {
+        let stubborn = |name| w.start_until(&format!("-k a --slots 2 --ttl 1h --grace 1h -c 'trap \"\" TERM; hold {name}'"), &format!("{name}.pid"));
+        let [leaving, _staying] = ["leaving", "staying"].map(stubborn);
+        let next = w.queue("-k a --slots 2 -- true", 1);
+        let replacer = w.queue("-k a --replace -- true", 2);
+        kill_together(&[vec![replacer.pid()], children(replacer.pid())].concat());
+        w.finish_job("leaving");
+        leaving.finish();
+        next.finish().clean();
+    }
+
     fn a_namespace_is_a_prefix(w = World::new) {
         let _holder = w.hold("--namespace team -k a", "first");
         w.run("-k team:a -- true").exits(75);

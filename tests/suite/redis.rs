@@ -282,6 +282,15 @@ fn an_idle_waiter_is_cheap_and_a_release_wakes_one() {
 }
 
 #[test]
+fn a_waiter_gets_its_place_back_when_the_line_is_deleted() {
+    let w = World::new(Kind::Redis);
+    let _holder = w.hold("-k a --shared --ttl 1h", "first");
+    let _waiter = w.queue("-k a -- true", 1);
+    w.ask("DEL 'lockrun:{a}:line'");
+    eventually("it is in line again", || w.status("a")["waiters"] == 1);
+}
+
+#[test]
 fn doctor_names_an_eviction_policy() {
     let w = world("maxmemory 100mb\nmaxmemory-policy volatile-lru\nappendonly yes");
     let report = w.run("doctor").clean();

@@ -20,7 +20,7 @@ mod waiter;
 pub use target::Target;
 
 use super::{
-    Claim, Concern, Error, Holder, Line, LockState, Micros, News, RECLAIM_WINDOW, RecordId,
+    Claim, Concern, Error, Holder, Intent, Line, LockState, Micros, News, RECLAIM_WINDOW, RecordId,
     Release, Renewal, Result, Store, Take,
 };
 use crate::lock::Key;
@@ -234,7 +234,7 @@ impl Store for RedisStore {
         Ok(())
     }
 
-    async fn read(&mut self, id: &RecordId) -> Result<(Option<String>, Micros)> {
+    async fn read(&mut self, id: &RecordId, _: Intent) -> Result<(Option<String>, Micros)> {
         records::read(&mut self.client, id).await
     }
 

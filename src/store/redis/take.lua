@@ -55,7 +55,7 @@ end
 -- Each waiter watches only the one ahead, and the first watches the lock.
 local rank = aside('ZRANK', line, token)
 local ahead, rank_ahead = living_waiter((rank or 0) - 1, -1)
-if ahead then return {'waiting', {ticket, rank_ahead + 2, prefix .. 'waiter:' .. ahead, -1}} end
+if ahead then return {'waiting', {ticket, rank_ahead + 2, ahead, -1}} end
 
 -- How soon there may be room with no release to say so, or -1.
 local function patience()
@@ -65,4 +65,4 @@ local function patience()
   local is_lockrun = kind == 'string' and aside('EXISTS', prefix .. 'holder:' .. redis.call('GET', lock)) == 1
   return is_lockrun and -1 or 0
 end
-return {'waiting', {ticket, rank and 1 or 0, lock, rank and patience() or 0}}
+return {'waiting', {ticket, rank and 1 or 0, false, rank and patience() or 0}}

@@ -1,7 +1,7 @@
 //! What `take.lua` says of one key.
 
 use super::reply::parse;
-use crate::store::{Micros, Result};
+use crate::store::{Error, Micros, Result};
 use redis::Value;
 use std::time::Duration;
 
@@ -24,8 +24,8 @@ pub struct Place {
     pub ticket: u64,
     /// From 1. Unknown while the lock's slot is moving.
     pub number: Option<usize>,
-    /// The key whose end is news: the sign of life of the waiter ahead, or else the lock.
-    pub watched: String,
+    /// The token of the waiter just ahead.
+    pub ahead: Option<String>,
     /// How soon there may be room with no release to say so.
     pub patience: Option<Duration>,
 }
@@ -39,15 +39,16 @@ impl Verdict {
                 Self::Taken { fence: Micros(fence), replicas: replicas.try_into().ok() }
             }
             "waiting" => {
-                let (ticket, number, watched, patience): (_, usize, _, i64) = parse(details)?;
+                let (ticket, number, ahead, patience): (_, usize, _, i64) = parse(details)?;
                 let number = (number > 0).then_some(number);
                 let patience = patience.try_into().ok().map(Duration::from_millis);
-                Self::Busy(Some(Place { ticket, number, watched, patience }))
+                Self::Busy(Some(Place { ticket, number, ahead, patience }))
             }
             "busy" => Self::Busy(None),
             "young" => Self::Young,
             "ageless" => Self::Ageless,
-            _ => Self::Later,
+            "later" => Self::Later,
+            other => return Err(Error::refused(format!("unexpected reply: {other}"))),
         })
     }
 }
