@@ -2,7 +2,7 @@
 
 use super::Key;
 use super::record::Record;
-use crate::store::{Micros, RecordId, Result, Store};
+use crate::store::{Intent, Micros, RecordId, Result, Store};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 
@@ -36,15 +36,10 @@ impl FromStr for Once {
 impl Once {
     /// The earlier success, if every one of the keys has had it.
     pub async fn done(&self, store: &mut dyn Store, keys: &[Key]) -> Result<Option<Success>> {
-        store.prepare_records().await?;
         let mut found = None;
         for key in keys {
-            found = history(store, key)
-                .await?
-                .content
-                .successes
-                .into_iter()
-                .find(|success| success.id == self.0);
+            let successes = history(store, key, Intent::Change).await?.content.successes;
+            found = successes.into_iter().find(|success| success.id == self.0);
             if found.is_none() {
                 break;
             }
@@ -55,7 +50,7 @@ impl Once {
     pub async fn record(&self, store: &mut dyn Store, keys: &[Key]) -> Result<()> {
         for key in keys {
             loop {
-                let mut record = history(store, key).await?;
+                let mut record = history(store, key, Intent::Change).await?;
                 let successes = &mut record.content.successes;
                 successes.retain(|success| success.id != self.0);
                 successes.push(Success {
@@ -74,9 +69,10 @@ impl Once {
 }
 
 pub async fn last_success(store: &mut dyn Store, key: &Key) -> Result<Option<Success>> {
-    Ok(history(store, key).await?.content.successes.pop())
+    Ok(history(store, key, Intent::Look).await?.content.successes.pop())
 }
 
-async fn history(store: &mut dyn Store, key: &Key) -> Result<Record<History>> {
-    Record::read(store, RecordId { key: key.clone(), kind: "once".into(), lifetime: None }).await
+async fn history(store: &mut dyn Store, key: &Key, intent: Intent) -> Result<Record<History>> {
+    let id = RecordId { key: key.clone(), kind: "once".into(), lifetime: None };
+    Record::read(store, id, intent).await
 }

@@ -3,7 +3,7 @@
 use super::Key;
 use super::record::Record;
 use crate::duration;
-use crate::store::{Micros, RecordId, Result, Store};
+use crate::store::{Intent, Micros, RecordId, Result, Store};
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -46,14 +46,13 @@ impl fmt::Display for Rate {
 impl Rate {
     /// Counts one start against every key, or says how long it is until all of them have room.
     pub async fn charge(self, store: &mut dyn Store, keys: &[Key]) -> Result<Option<Duration>> {
-        store.prepare_records().await?;
         let mut unpaid = keys;
         while !unpaid.is_empty() {
             let mut records = Vec::new();
             for key in unpaid {
                 let kind = format!("rate-{}ms", self.span.as_millis());
                 let id = RecordId { key: key.clone(), kind, lifetime: Some(self.span) };
-                let mut record = Record::<Recent>::read(store, id).await?;
+                let mut record = Record::<Recent>::read(store, id, Intent::Change).await?;
                 if let Some(delay) = self.admit(&mut record.content.starts, record.now) {
                     return Ok(Some(delay));
                 }

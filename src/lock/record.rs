@@ -1,6 +1,6 @@
 //! Versioned JSON records, changed by compare-and-swap.
 
-use crate::store::{Error, Micros, RecordId, Result, Store};
+use crate::store::{Error, Intent, Micros, RecordId, Result, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,8 +22,8 @@ pub struct Record<T> {
 }
 
 impl<T: Default + Serialize + DeserializeOwned> Record<T> {
-    pub async fn read(store: &mut dyn Store, id: RecordId) -> Result<Self> {
-        let (text, now) = store.read(&id).await?;
+    pub async fn read(store: &mut dyn Store, id: RecordId, intent: Intent) -> Result<Self> {
+        let (text, now) = store.read(&id, intent).await?;
         let content = text.as_deref().map(decode).transpose().map_err(|problem| {
             Error::refused(format!("the {} record of {} {problem}", id.kind, id.key))
         })?;

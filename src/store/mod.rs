@@ -94,6 +94,15 @@ pub struct RecordId {
     pub lifetime: Option<Duration>,
 }
 
+/// Why a record is read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    /// Creates nothing.
+    Look,
+    /// Fails unless the record could be written too, so that no job runs that cannot be recorded.
+    Change,
+}
+
 /// Something about a store that weakens locks or records.
 pub struct Concern {
     pub problem: String,
@@ -137,12 +146,8 @@ pub trait Store {
     async fn is_asked_to_stop(&mut self) -> Result<bool>;
     async fn evict(&mut self, lock: &LockState) -> Result<()>;
 
-    /// Makes sure that records can be written, before a job runs that will need one.
-    async fn prepare_records(&mut self) -> Result<()> {
-        Ok(())
-    }
     /// A record's text, and the store's time.
-    async fn read(&mut self, id: &RecordId) -> Result<(Option<String>, Micros)>;
+    async fn read(&mut self, id: &RecordId, intent: Intent) -> Result<(Option<String>, Micros)>;
     /// Writes `new` if the record still is `old`, and says whether it did.
     async fn swap(&mut self, id: &RecordId, old: Option<&str>, new: &str) -> Result<bool>;
 

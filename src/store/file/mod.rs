@@ -11,8 +11,8 @@ pub use directory::{Location, normalise_raw};
 
 use super::bell::{self, Bell};
 use super::{
-    Claim, Concern, Error, Holder, Line, LockState, Micros, News, RecordId, Release, Renewal,
-    Result, Store, Take,
+    Claim, Concern, Error, Holder, Intent, Line, LockState, Micros, News, RecordId, Release,
+    Renewal, Result, Store, Take,
 };
 use crate::lock::Key;
 use crate::sys::user;
@@ -190,11 +190,10 @@ impl Store for FileStore {
         Ok(())
     }
 
-    async fn prepare_records(&mut self) -> Result<()> {
-        records::prepare(&self.location)
-    }
-
-    async fn read(&mut self, id: &RecordId) -> Result<(Option<String>, Micros)> {
+    async fn read(&mut self, id: &RecordId, intent: Intent) -> Result<(Option<String>, Micros)> {
+        if intent == Intent::Change {
+            records::prepare(&self.location)?;
+        }
         Ok((records::read(&self.location, id)?, Micros::local_now()))
     }
 

@@ -20,8 +20,8 @@ pub use target::Target;
 
 use super::bell::Bell;
 use super::{
-    Claim, Concern, Error, Holder, Line, LockState, Micros, News, RecordId, Release, Renewal,
-    Result, Store, Take,
+    Claim, Concern, Error, Holder, Intent, Line, LockState, Micros, News, RecordId, Release,
+    Renewal, Result, Store, Take,
 };
 use crate::lock::Key;
 use crate::sys::clock::Moment;
@@ -29,7 +29,7 @@ use async_trait::async_trait;
 use client::Client;
 use ids::LockId;
 use polling::Polling;
-use session::{Answer, only};
+use session::only;
 use std::rc::Rc;
 use std::time::Duration;
 use survey::Snapshot;
@@ -58,7 +58,7 @@ pub struct PostgresStore {
     bell: Option<Bell>,
     /// Set during a call that must not be dropped midway, and so found set after one that was.
     unsure: bool,
-    table_exists: bool,
+    table: records::Table,
 }
 
 impl PostgresStore {
@@ -71,7 +71,7 @@ impl PostgresStore {
             polling: Polling::default(),
             bell: None,
             unsure: false,
-            table_exists: false,
+            table: records::Table::default(),
         }
     }
 
@@ -116,13 +116,6 @@ impl PostgresStore {
         let untouched = server.is_true(0) || only_names && server.text(1) == self.trace.as_deref();
         Ok(if untouched { Renewal::Held } else { Renewal::Retaken })
     }
-
-    async fn on_records(&mut self, sql: &str) -> Result<Vec<Answer>> {
-        self.client
-            .ask(sql)
-            .await
-            .map_err(|error| records::explain(error, self.client.target.role()))
-    }
 }
 
 fn lost() -> Renewal {
@@ -141,7 +134,8 @@ impl Store for PostgresStore {
         (self.standing, self.trace, self.unsure) = (Standing::Unheld, None, false);
         match take {
             Take::Taken { fence } => {
-                (self.standing, self.client.since) = (Standing::Fresh, Some(fence))
+                (self.standing, self.client.since) = (Standing::Fresh, Some(fence));
+                self.polling = Polling::default();
             }
             Take::Busy { place: None, .. } => self.polling.refused(asked),
             Take::Busy { .. } | Take::Restarting => {}
@@ -218,21 +212,12 @@ impl Store for PostgresStore {
         stopping::evict(&mut self.client, LockId::of(&lock.key)).await
     }
 
-    async fn prepare_records(&mut self) -> Result<()> {
-        self.on_records(&records::prepare()).await?;
-        self.table_exists = true;
-        Ok(())
-    }
-
-    async fn read(&mut self, id: &RecordId) -> Result<(Option<String>, Micros)> {
-        self.table_exists =
-            self.table_exists || only(self.on_records(records::EXISTS).await?)?.is_true(0);
-        let answer = only(self.on_records(&records::read(id, self.table_exists)).await?)?;
-        Ok((records::value(&answer), answer.time(1)))
+    async fn read(&mut self, id: &RecordId, intent: Intent) -> Result<(Option<String>, Micros)> {
+        self.table.read(&mut self.client, id, intent).await
     }
 
     async fn swap(&mut self, id: &RecordId, old: Option<&str>, new: &str) -> Result<bool> {
-        Ok(!self.on_records(&records::swap(id, old, new)).await?.is_empty())
+        records::swap(&mut self.client, id, old, new).await
     }
 
     async fn concerns(&mut self) -> Result<Vec<Concern>> {

@@ -1,19 +1,20 @@
 //! Records as rows of `lockrun.records`.
 
+use super::client::Client;
 use super::label::decode;
-use super::session::Answer;
+use super::session::{Answer, only};
 use super::sql::NOW;
 use crate::lock::Key;
-use crate::store::{Error, ErrorKind, RecordId};
+use crate::store::{Error, ErrorKind, Intent, Micros, RecordId, Result};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 const TABLE: &str = "CREATE TABLE IF NOT EXISTS lockrun.records (key text, kind text, value text NOT NULL, PRIMARY KEY (key, kind))";
 
-pub const EXISTS: &str = "SELECT to_regclass('lockrun.records') IS NOT NULL AS answer";
+const EXISTS: &str = "SELECT to_regclass('lockrun.records') IS NOT NULL AS answer";
 
 /// Fails unless this role can write records. Several hosts may run it at once.
-pub fn prepare() -> String {
+fn prepare() -> String {
     format!(
         "DO $$ BEGIN \
            IF to_regnamespace('lockrun') IS NULL THEN CREATE SCHEMA lockrun; END IF; \
@@ -32,32 +33,40 @@ pub fn set_up_by_administrator(role: &str) -> String {
     )
 }
 
-pub fn explain(error: Error, role: &str) -> Error {
-    match error.kind {
-        ErrorKind::Refused => Error::refused(format!(
-            "--once and --rate need the table lockrun.records ({error}); have an administrator run: {}",
-            set_up_by_administrator(role)
-        )),
-        _ => error,
-    }
+#[derive(Default)]
+pub struct Table {
+    is_writable: bool,
 }
 
-pub fn read(id: &RecordId, table_exists: bool) -> String {
-    let [key, kind] = identity(id);
-    match table_exists {
-        true => format!(
+impl Table {
+    pub async fn read(
+        &mut self,
+        client: &mut Client,
+        id: &RecordId,
+        intent: Intent,
+    ) -> Result<(Option<String>, Micros)> {
+        let [key, kind] = identity(id);
+        let select = format!(
             "SELECT (SELECT value FROM lockrun.records WHERE key = {key} AND kind = {kind}) AS answer, {NOW}"
-        ),
-        false => format!("SELECT NULL AS answer, {NOW}"),
+        );
+        let sql = match intent {
+            _ if self.is_writable => select,
+            Intent::Change => format!("{}; {select}", prepare()),
+            Intent::Look if only(ask(client, EXISTS).await?)?.is_true(0) => select,
+            Intent::Look => format!("SELECT NULL AS answer, {NOW}"),
+        };
+        let answer = only(ask(client, &sql).await?)?;
+        self.is_writable |= intent == Intent::Change;
+        Ok((answer.text(0).map(decode), answer.time(1)))
     }
 }
 
-pub fn value(answer: &Answer) -> Option<String> {
-    answer.text(0).map(decode)
-}
-
-/// Answers with a row if it wrote.
-pub fn swap(id: &RecordId, old: Option<&str>, new: &str) -> String {
+pub async fn swap(
+    client: &mut Client,
+    id: &RecordId,
+    old: Option<&str>,
+    new: &str,
+) -> Result<bool> {
     let ([key, kind], new) = (identity(id), literal(new));
     let write = match old.map(literal) {
         Some(old) => format!(
@@ -67,7 +76,17 @@ pub fn swap(id: &RecordId, old: Option<&str>, new: &str) -> String {
             "INSERT INTO lockrun.records VALUES ({key}, {kind}, {new}) ON CONFLICT DO NOTHING"
         ),
     };
-    format!("{write} RETURNING true AS answer")
+    Ok(!ask(client, &format!("{write} RETURNING true AS answer")).await?.is_empty())
+}
+
+async fn ask(client: &mut Client, sql: &str) -> Result<Vec<Answer>> {
+    client.ask(sql).await.map_err(|error| match error.kind {
+        ErrorKind::Refused => Error::refused(format!(
+            "--once and --rate need the table lockrun.records ({error}); have an administrator run: {}",
+            set_up_by_administrator(client.target.role())
+        )),
+        ErrorKind::Broken | ErrorKind::Down => error,
+    })
 }
 
 fn identity(id: &RecordId) -> [String; 2] {
