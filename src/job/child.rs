@@ -2,6 +2,7 @@
 
 use super::decide::{Event, Target};
 use super::door::{Door, Guests};
+use super::group::{Group, Placement};
 use super::inbox::Inbox;
 use super::keeper::Birth;
 use super::link::Note;
@@ -10,37 +11,11 @@ use crate::outcome::{Kind, Outcome};
 use crate::sys::kill_switch::KillSwitch;
 use crate::sys::process::{self, Change, Pid};
 use crate::sys::signals::{self, SIGCONT, SIGKILL, SIGSTOP, Signal};
-use crate::sys::spawn::{NewGroup, spawn};
+use crate::sys::spawn::spawn;
 use crate::sys::tree::Tree;
 use async_trait::async_trait;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-
-/// Which process group a command runs in.
-#[derive(Clone, Copy)]
-pub enum Placement {
-    /// With no terminal: a new one, which the kernel can kill should all of lockrun die.
-    Own,
-    /// On a terminal: the caller's, so that prompts, pagers and job control work untouched.
-    Callers(Pid),
-}
-
-impl Placement {
-    /// Also takes the keeper out of reach of signals to the caller's group.
-    pub fn leave_callers_group() -> io::Result<Self> {
-        let placement =
-            if process::has_terminal() { Self::Callers(process::own_group()) } else { Self::Own };
-        // A group outside our pid namespace shows as 0, and could not be joined again.
-        if !matches!(placement, Self::Callers(0)) {
-            rustix::process::setpgid(None, None)?;
-        }
-        Ok(placement)
-    }
-
-    pub fn is_callers(self) -> bool {
-        matches!(self, Self::Callers(_))
-    }
-}
 
 pub struct Child {
     pub pid: Pid,
@@ -60,30 +35,23 @@ impl Child {
     pub fn spawn(
         command: &[OsString],
         variables: &[(&str, String)],
-        placement: Placement,
+        group: Group,
         door: Option<Door>,
         birth: Birth,
     ) -> Result<Self, Outcome> {
-        let (group, new_group) = match placement {
-            Placement::Own => NewGroup::create().map(|group| (group.id, Some(group)))?,
-            Placement::Callers(group) => (group, None),
-        };
-        // A group that the caller leads holds the calling script too.
-        let is_ours = new_group.is_some() || group == birth.front;
-        let kill_switches = is_ours.then(|| KillSwitch::arm(group)).into_iter().flatten().collect();
-        let pid = spawn(command, variables, group, &birth.inherited)
+        let pid = spawn(command, variables, group.id, &birth.inherited)
             .map_err(|error| cannot_run(&command[0], &error))?;
         Ok(Self {
             pid,
-            group,
-            placement,
+            group: group.id,
+            placement: group.placement,
             birth,
             tree: Tree::of_descendants(),
             guests: Guests::new(door),
             has_ended: false,
             is_suspended: false,
             is_frozen: false,
-            kill_switches,
+            kill_switches: group.kill_switch.into_iter().collect(),
         })
     }
 

@@ -1,6 +1,6 @@
 //! What cuts a wait for the lock short. No job starts after any of it.
 
-use super::child::Placement;
+use super::group::Placement;
 use super::inbox::{Inbox, Input};
 use super::link::{Note, Order};
 use crate::outcome::{Kind, Outcome};

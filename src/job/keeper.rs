@@ -1,8 +1,9 @@
 //! The process that holds the lock: wait for it, supervise the job, release it.
 
-use super::child::{Child, Placement};
+use super::child::Child;
 use super::door::{Door, Verdict};
 use super::ending::Cause;
+use super::group::{Group, Placement};
 use super::inbox::Inbox;
 use super::interruption::{self, Interruption};
 use super::link::{KeeperEnd, Note};
@@ -20,12 +21,17 @@ use crate::sys::clock::Moment;
 use crate::sys::process::{self, Pid};
 use crate::sys::signals::Inherited;
 use crate::sys::{Exit, block_on};
+use std::cell::Cell;
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
+use tokio::time::{sleep, timeout};
 
 /// A run that had to wait is likely to have another behind it. Our exit, and that of our server
 /// process, would compete with that one's start for a core.
 const HEAD_START: Duration = Duration::from_millis(1);
+/// An empty process group shows as a zombie, so none is kept through a long wait.
+const STAY_READY: Duration = Duration::from_millis(50);
 
 /// What the keeper inherits from the front.
 #[derive(Clone, Copy)]
@@ -41,7 +47,8 @@ pub fn run(plan: &Plan, birth: Birth) -> Exit {
     let keep = async {
         let placement = Placement::leave_callers_group()?;
         process::adopt_orphans()?;
-        io::Result::Ok(Keeper { plan, inbox: Inbox::new(birth)?, placement }.keep().await)
+        let keeper = Keeper { plan, inbox: Inbox::new(birth)?, placement, group: Cell::default() };
+        io::Result::Ok(keeper.keep().await)
     };
     let outcome = block_on(keep).and_then(|kept| kept).unwrap_or_else(Outcome::from);
     let code = outcome.kind.exit().code();
@@ -55,6 +62,8 @@ struct Keeper<'a> {
     plan: &'a Plan,
     inbox: Inbox,
     placement: Placement,
+    /// Made ahead of time, if there was time.
+    group: Cell<Option<Group>>,
 }
 
 impl Keeper<'_> {
@@ -72,7 +81,7 @@ impl Keeper<'_> {
             let mut store =
                 request.address.open(Claim { keys: nesting.keys.clone(), ..request.claim.clone() });
             let outcome = self.take_turn(&mut *store, &nesting, began).await;
-            let _ = tokio::time::timeout(BRIEFLY, store.close()).await;
+            let _ = timeout(BRIEFLY, store.close()).await;
             if let Some(outcome) = outcome {
                 return outcome;
             }
@@ -100,12 +109,14 @@ impl Keeper<'_> {
             () = nesting.outer_lock_ended() => Err(Interruption::OuterLockEnded),
             () = self.plan.work.is_moot() => Ok(Err(Kind::Usage.because("the process named by --pid ended during the wait"))),
             verdict = admission => interruption::last_call(&self.inbox, self.placement, began).await.map(|()| verdict),
+            never = self.get_ready() => match never {},
         };
         let refusal = match waited {
             Ok(Ok(admitted)) => return self.hold(store, nesting, admitted).await,
             Ok(Err(outcome)) => Ok(outcome),
             Err(interruption) => Err(interruption),
         };
+        self.group.take();
         let _ = within(BRIEFLY, store.release()).await;
         match refusal {
             Ok(outcome) => Some(outcome),
@@ -113,6 +124,16 @@ impl Keeper<'_> {
             Err(Interruption::Suspend(signal)) => interruption::suspend(&self.inbox, signal).await,
             Err(Interruption::OuterLockEnded) => None,
         }
+    }
+
+    /// Uses the time that a server takes to answer.
+    async fn get_ready(&self) -> Infallible {
+        if let Work::Command(_) = self.plan.work {
+            self.group.set(Group::prepare(self.placement, self.inbox.birth.front).ok());
+            sleep(STAY_READY).await;
+            self.group.take();
+        }
+        std::future::pending().await
     }
 
     async fn hold(
@@ -138,7 +159,7 @@ impl Keeper<'_> {
         });
         drop(job);
         if has_waited {
-            tokio::time::sleep(HEAD_START).await;
+            sleep(HEAD_START).await;
         }
         if self.plan.request.on_lost == OnLost::Retry
             && matches!(ending.cause, Some(Cause::Lost(_)))
@@ -171,7 +192,11 @@ impl Keeper<'_> {
                     ("LOCKRUN_FENCE", fence.0.to_string()),
                     Nesting::variable(request, fence),
                 ];
-                let child = Child::spawn(command, &variables, self.placement, door.ok(), birth)?;
+                let group = self
+                    .group
+                    .take()
+                    .map_or_else(|| Group::prepare(self.placement, birth.front), Ok)?;
+                let child = Child::spawn(command, &variables, group, door.ok(), birth)?;
                 self.inbox.tell(Event::Started { pid: child.pid });
                 Ok(Box::new(child))
             }

@@ -10,6 +10,7 @@ pub mod door;
 mod echo;
 mod ending;
 pub mod front;
+mod group;
 mod inbox;
 mod interruption;
 mod keeper;
