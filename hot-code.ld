@@ -1,6 +1,6 @@
 /* Written by scripts/find-hot-code: what a run touches, kept on few pages. */
 SECTIONS { .rodata.hot : { *(SORT_BY_ALIGNMENT(.rodata..L*)) *(.rodata.str1.* .rodata.cst* .rodata._*) }
-.text.hot : { *(.init .iplt)
+.text.hot : {
 *crt1.o(.text)
 *libc.a:libc-start.o(.text)
 *libc.a:dl-support.o(.text)

@@ -17,7 +17,7 @@ mod sys;
 
 /// Does what the process's arguments ask, and exits.
 pub fn main() -> ! {
-    sys::process::reserve_standard_descriptors();
+    sys::descriptors::reserve_standard();
     commands::dispatch(std::env::args_os().collect()).leave()
 }
 

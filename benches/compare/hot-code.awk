@@ -35,7 +35,7 @@ NR == FNR {
 FNR == 1 {
   print "/* Written by scripts/find-hot-code: what a run touches, kept on few pages. */"
   print "SECTIONS { .rodata.hot : { *(SORT_BY_ALIGNMENT(.rodata..L*)) *(.rodata.str1.* .rodata.cst* .rodata._*) }"
-  print ".text.hot : { *(.init .iplt)"
+  print ".text.hot : {"
 }
 
 {

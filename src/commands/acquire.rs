@@ -9,7 +9,7 @@ use crate::outcome::Kind;
 use crate::report::Reporter;
 use crate::sys::process::{self, Descriptors};
 use crate::sys::signals::SIGTERM;
-use crate::sys::{Exit, block_on};
+use crate::sys::{Exit, block_on, descriptors};
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 
 /// Leaves the holder in the background, and stays only until it has the lock or has failed.
@@ -34,7 +34,7 @@ fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
         process::outlive_parent();
         // Out of the script's session, so that its Ctrl-C or hang-up does not end the lock early.
         let _ = rustix::process::setsid();
-        process::let_go_of_inherited_descriptors(None);
+        descriptors::let_go_of_inherited(None);
         let _ = { announce }.write_all(format!("{handle}\n").as_bytes());
     };
     let mut reporter = Reporter::for_job(&args.output);

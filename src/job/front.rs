@@ -11,7 +11,7 @@ use crate::store::{Claim, persist};
 use crate::sys::process::{self, Change, Descriptors, Pid};
 use crate::sys::signals::{self, Inherited, Received, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
 use crate::sys::tree::{self, Tree};
-use crate::sys::{Exit, block_on};
+use crate::sys::{Exit, block_on, descriptors};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::borrow::Cow;
 use std::io;
@@ -124,7 +124,7 @@ impl Front<'_> {
                 self.witness = self.witness.take().or_else(|| Witness::start(self.keeper).ok());
                 // From here on, a pipe ends when the job closes it. A job that may start again needs ours.
                 if self.plan.request.on_lost != OnLost::Retry {
-                    process::let_go_of_inherited_descriptors(Some(io::stderr().as_raw_fd()));
+                    descriptors::let_go_of_inherited(Some(io::stderr().as_raw_fd()));
                 }
             }
             Note::Suspend { signal, command } => self.suspend(signal, command),

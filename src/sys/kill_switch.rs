@@ -34,7 +34,7 @@ impl KillSwitch {
 
 /// Disarms the switches that a dead process left in the descriptor table that it shared with us.
 pub fn disarm_all() {
-    for fd in super::process::open_descriptors() {
+    for fd in super::descriptors::all_open() {
         // SAFETY: these commands take an integer, and only a switch has SIGKILL as its signal.
         unsafe {
             if libc::fcntl(fd, F_GETSIG) == libc::SIGKILL {

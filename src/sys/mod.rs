@@ -1,6 +1,7 @@
 //! Linux itself. The only place for `unsafe`.
 
 pub mod clock;
+pub mod descriptors;
 mod event_loop;
 mod exit;
 pub mod files;

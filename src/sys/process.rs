@@ -6,7 +6,7 @@ use super::signals::{self, Signal};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 
 pub type Pid = i32;
 
@@ -136,36 +136,4 @@ fn exit_of(status: rustix::process::WaitStatus) -> Option<Exit> {
 pub fn watch(pid: Pid) -> io::Result<OwnedFd> {
     let pid = rustix::process::Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?;
     Ok(rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?)
-}
-
-/// Fills a closed stdin, stdout or stderr until `exec`, so that no message lands in a lock file.
-pub fn reserve_standard_descriptors() {
-    while let Ok(lowest) =
-        rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
-    {
-        if lowest.as_raw_fd() > libc::STDERR_FILENO {
-            break;
-        }
-        let _ = lowest.into_raw_fd();
-    }
-}
-
-pub(super) fn open_descriptors() -> Vec<RawFd> {
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-/// Points the inherited descriptors at /dev/null, so that nobody waits for lockrun to close a pipe.
-pub fn let_go_of_inherited_descriptors(keep: Option<RawFd>) {
-    let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") else {
-        return;
-    };
-    for fd in open_descriptors().into_iter().filter(|&fd| Some(fd) != keep) {
-        // SAFETY: lockrun opens everything with CLOEXEC, so no Rust value owns a descriptor without it.
-        unsafe {
-            if libc::fcntl(fd, libc::F_GETFD) == 0 {
-                libc::dup2(null.as_raw_fd(), fd);
-            }
-        }
-    }
 }

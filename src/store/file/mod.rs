@@ -4,6 +4,7 @@ mod board;
 mod directory;
 mod entry;
 mod records;
+mod stopping;
 mod survey;
 mod sweep;
 
@@ -15,13 +16,12 @@ use super::{
     Renewal, Result, Store, Take,
 };
 use crate::lock::Key;
-use crate::sys::user;
 use async_trait::async_trait;
 use directory::Directory;
 use entry::{Attempt, Entry};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
+use stopping::StopRequests;
 
 pub struct FileStore {
     location: Location,
@@ -33,8 +33,7 @@ pub struct FileStore {
     bell: Option<Bell>,
     /// Whether this run added files, and so owes the directory a sweep.
     added_files: bool,
-    /// The tokens of the stop requests that we made or obeyed.
-    stop_requests: Vec<String>,
+    stop_requests: StopRequests,
 }
 
 impl FileStore {
@@ -46,7 +45,7 @@ impl FileStore {
             wanted: None,
             bell: None,
             added_files: false,
-            stop_requests: Vec::new(),
+            stop_requests: StopRequests::default(),
         }
     }
 
@@ -54,12 +53,6 @@ impl FileStore {
         self.held
             .iter()
             .position(|entry| entry.as_ref().is_none_or(|entry| entry.replaced_path().is_some()))
-    }
-
-    fn remember_stop_request(&mut self, token: String) {
-        if !self.stop_requests.contains(&token) {
-            self.stop_requests.push(token);
-        }
     }
 }
 
@@ -125,9 +118,7 @@ impl Store for FileStore {
     }
 
     async fn close(&mut self) {
-        for token in &self.stop_requests {
-            let _ = std::fs::remove_file(self.location.path().join(stop_request(token)));
-        }
+        self.stop_requests.clear(&self.location);
         if self.added_files
             && let Ok(Some(directory)) = Directory::open(&self.location)
         {
@@ -149,31 +140,11 @@ impl Store for FileStore {
     }
 
     async fn ask_to_stop(&mut self, _: &Key, holder: &Holder) -> Result<()> {
-        let Some(owner) = holder.owner() else { return Ok(()) };
-        let uid = owner.uid.unwrap_or(0);
-        if ![0, uid].contains(&user::id()) {
-            return Err(Error::refused(format!(
-                "the holder runs as uid {uid}, so only that user or root may stop it"
-            )));
-        }
-        let directory = Directory::create(&self.location)?;
-        let request = directory.open_or_add(&stop_request(&owner.token))?;
-        // So that the holder can remove it, should we be interrupted.
-        let _ = std::os::unix::fs::fchown(&request, Some(uid), None);
-        self.remember_stop_request(owner.token.clone());
-        bell::ring(&owner.token);
-        Ok(())
+        holder.owner().map_or(Ok(()), |owner| self.stop_requests.make(&self.location, owner))
     }
 
-    /// Anyone can add files to a shared directory, so only our own user and root are obeyed.
     async fn is_asked_to_stop(&mut self) -> Result<bool> {
-        let token = self.claim.owner.token.clone();
-        let request = self.location.path().join(stop_request(&token)).symlink_metadata();
-        let is_asked = request.is_ok_and(|request| [0, user::id()].contains(&request.uid()));
-        if is_asked {
-            self.remember_stop_request(token);
-        }
-        Ok(is_asked)
+        Ok(self.stop_requests.has_one_for(&self.location, &self.claim.owner))
     }
 
     async fn evict(&mut self, lock: &LockState) -> Result<()> {
@@ -214,10 +185,6 @@ impl Store for FileStore {
         });
         Ok([host].into_iter().chain(records).collect())
     }
-}
-
-fn stop_request(token: &str) -> String {
-    format!("{}.stop", directory::encode(token))
 }
 
 fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> Error + 'a {
