@@ -29,7 +29,7 @@ use tokio::time::{sleep, timeout};
 
 /// A run that had to wait is likely to have another behind it. Our exit, and that of our server
 /// process, would compete with that one's start for a core.
-const HEAD_START: Duration = Duration::from_millis(1);
+const HEAD_START: Duration = Duration::from_millis(2);
 /// An empty process group shows as a zombie, so none is kept through a long wait.
 const STAY_READY: Duration = Duration::from_millis(50);
 
