@@ -11,6 +11,7 @@ use crate::sys::{process, readable};
 use std::cell::RefCell;
 use std::io;
 use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
 
 pub enum Input {
     /// A child changed, the alarm rang, or the front died.
@@ -21,6 +22,7 @@ pub enum Input {
 pub struct Inbox {
     pub birth: Birth,
     pub alarm: Alarm,
+    pub lock_expected: Notify,
     orders: AsyncFd<KeeperEnd>,
     signals: AsyncFd<Signals>,
     echoes: RefCell<Echoes>,
@@ -31,6 +33,7 @@ impl Inbox {
         Ok(Self {
             birth,
             alarm: Alarm::new()?,
+            lock_expected: Notify::new(),
             orders: readable(birth.link)?,
             signals: readable(Signals::new()?)?,
             echoes: RefCell::default(),
@@ -128,5 +131,9 @@ impl Observer for Inbox {
 
     fn show_progress(&self, line: String) {
         self.send(&Note::Progress(line));
+    }
+
+    fn expect_lock(&self) {
+        self.lock_expected.notify_one();
     }
 }

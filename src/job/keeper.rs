@@ -128,12 +128,15 @@ impl Keeper<'_> {
 
     /// Uses the time that a server takes to answer.
     async fn get_ready(&self) -> Infallible {
-        if let Work::Command(_) = self.plan.work {
+        let Work::Command(_) = self.plan.work else { return std::future::pending().await };
+        loop {
+            self.inbox.lock_expected.notified().await;
+            // Lets the request go out first.
+            tokio::task::yield_now().await;
             self.group.set(Group::prepare(self.placement, self.inbox.birth.front).ok());
             sleep(STAY_READY).await;
             self.group.take();
         }
-        std::future::pending().await
     }
 
     async fn hold(

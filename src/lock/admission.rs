@@ -87,6 +87,7 @@ impl<'a> Admission<'a> {
             _ if self.request.replace => Line::CutIn,
             _ => Line::Join,
         };
+        self.observer.expect_lock();
         let lease = Lease { sent: Moment::now(), ttl: self.request.claim.ttl };
         match within(self.patience(), self.store.take(line)).await? {
             Take::Taken { fence } => self.start(fence, lease).await,
