@@ -138,10 +138,11 @@ fn a_lock_reaches_a_replica_first_and_a_dead_one_delays_it_briefly() {
     let w = world("user cron on >secret ~lockrun:* +@all -@dangerous");
     let link = crate::support::proxy::Proxy::to(w.port());
     let replica = Redis::start(&format!("replicaof 127.0.0.1 {}", link.port));
-    w.ask("SET synced yes");
-    eventually("the replica is in sync", || {
-        w.ask("WAIT 1 10") == "1" && replica.ask("GET synced") == "yes"
-    });
+    // The first write may come with the snapshot. The stream starts up to a second after that.
+    for key in ["copied", "streamed"] {
+        w.ask(&format!("SET {key} yes"));
+        eventually("the replica has it", || replica.ask(&format!("GET {key}")) == "yes");
+    }
     link.delay_round_trips(Duration::from_millis(200));
     assert_eq!(
         w.run(&format!("-k a -- redis-cli -u {} EXISTS 'lockrun:{{a}}'", replica.url())).clean(),
