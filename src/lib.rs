@@ -5,10 +5,10 @@
 
 pub mod cli;
 mod commands;
-mod duration;
 mod job;
 mod lock;
-mod outcome;
+mod model;
+mod net;
 mod report;
 mod settings;
 mod store;

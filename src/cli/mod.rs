@@ -5,8 +5,8 @@ mod errors;
 
 pub use errors::one_line;
 
-use crate::duration;
 use crate::lock::{OnLost, Once, Period, Rate, Wait};
+use crate::model::duration;
 use crate::store::PgScope;
 use clap::{ArgAction, Args, Parser, Subcommand, value_parser};
 use std::ffi::OsString;

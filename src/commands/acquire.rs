@@ -4,8 +4,8 @@ use super::{Result, plainly, print, run, success};
 use crate::cli::{AcquireArgs, StoreArgs};
 use crate::job::door::{Verdict, Visit};
 use crate::job::{Extent, Plan, Work};
-use crate::lock::{OnLost, Request};
-use crate::outcome::Kind;
+use crate::lock::OnLost;
+use crate::model::outcome::Kind;
 use crate::report::Reporter;
 use crate::sys::process::{self, Descriptors};
 use crate::sys::signals::SIGTERM;
@@ -37,7 +37,7 @@ fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
         descriptors::let_go_of_inherited(None);
         let _ = { announce }.write_all(format!("{handle}\n").as_bytes());
     };
-    let mut reporter = Reporter::for_job(&args.output);
+    let mut reporter = run::reporter(&args.output);
     run::carry_out(plan(args, outer, &mut reporter), reporter, &detach)
 }
 
@@ -49,7 +49,13 @@ fn plan(args: AcquireArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result<
         None => Extent::Span(args.lease.unwrap_or_default()),
     };
     Ok(Plan {
-        request: Request::new(&args.lock, &settings, "acquire".into(), OnLost::Stop, None)?,
+        request: super::request::request(
+            &args.lock,
+            &settings,
+            "acquire".into(),
+            OnLost::Stop,
+            None,
+        )?,
         work: Work::Section(extent),
         grace: settings.grace,
         max_runtime: None,

@@ -1,12 +1,13 @@
 //! `lockrun doctor`
 
-use super::errand::{ctrl_c, with_store};
+use super::with_store::{ctrl_c, with_store};
 use super::{Result, success};
-use crate::duration;
-use crate::lock::Key;
+use crate::model;
+use crate::model::{Error, Key, duration};
+use crate::net::within;
 use crate::report::{page, printable};
 use crate::settings::Settings;
-use crate::store::{self, Concern, Error, Line, Release, Renewal, Store, Take, within};
+use crate::store::{Concern, Line, Release, Renewal, Store, Take};
 use crate::sys::clock::Moment;
 use clap::builder::styling::AnsiColor;
 use std::time::Duration;
@@ -55,7 +56,7 @@ fn settings_in_force(settings: &Settings) -> String {
     page::table(["SETTING", "VALUE", "FROM"], rows.map(row)) + "\n"
 }
 
-async fn try_lock(store: &mut dyn Store, key: &Key, limit: Duration) -> store::Result<()> {
+async fn try_lock(store: &mut dyn Store, key: &Key, limit: Duration) -> model::Result<()> {
     let expect =
         |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(Error::refused(otherwise)) };
     timed("connect", limit, async { store.survey(Some(key)).await.map(drop) }).await?;
@@ -89,8 +90,8 @@ async fn try_lock(store: &mut dyn Store, key: &Key, limit: Duration) -> store::R
 async fn timed(
     step: &str,
     limit: Duration,
-    call: impl Future<Output = store::Result<()>>,
-) -> store::Result<()> {
+    call: impl Future<Output = model::Result<()>>,
+) -> model::Result<()> {
     let began = Moment::now();
     let result = within(limit, call).await;
     let (colour, verdict) =

@@ -2,14 +2,15 @@
 
 mod acquire;
 mod doctor;
-mod errand;
+mod request;
 mod run;
 mod status;
 mod stop;
+mod with_store;
 
 use crate::cli::{self, Action, Cli, HashArgs, LockArgs, OutputArgs, StoreArgs};
-use crate::lock::Key;
-use crate::outcome::{Kind, Outcome};
+use crate::model::Key;
+use crate::model::outcome::{Kind, Outcome};
 use crate::report::{Reporter, page};
 use crate::settings::{Flags, Settings};
 use crate::sys::Exit;
@@ -26,7 +27,7 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
             Ok(cli) => cli,
             Err(error) if error.use_stderr() => {
                 return conclude(
-                    Reporter::for_job(&OutputArgs::default()),
+                    run::reporter(&OutputArgs::default()),
                     Err(Kind::Usage.because(cli::one_line(error))),
                 );
             }

@@ -3,19 +3,27 @@
 use super::{Result, conclude};
 use crate::cli::{JobArgs, LockArgs, OutputArgs, StoreArgs};
 use crate::job::{Plan, Work, front};
-use crate::lock::{Key, Request};
-use crate::outcome::Kind;
-use crate::report::Reporter;
+use crate::model::Key;
+use crate::model::outcome::{ExitCodes, Kind};
+use crate::report::{self, Reporter};
 use crate::settings::{Flags, Settings};
 use crate::sys::Exit;
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
 pub fn run(lock: LockArgs, job: JobArgs, store: StoreArgs, output: OutputArgs) -> Exit {
-    let mut reporter = Reporter::for_job(&output);
+    let mut reporter = reporter(&output);
     let plan = settings(&lock, store, &output, &mut reporter)
         .and_then(move |settings| plan(&lock, job, &settings));
     carry_out(plan, reporter, &|_| {})
+}
+
+pub fn reporter(output: &OutputArgs) -> Reporter {
+    let codes = ExitCodes { busy: output.busy_exit_code, timeout: output.timeout_exit_code };
+    let mut reporter =
+        Reporter::for_job(report::Options { quiet: output.quiet, verbose: output.verbose, codes });
+    reporter.log_events_to(output.events.as_deref());
+    reporter
 }
 
 pub fn carry_out(plan: Result<Plan>, mut reporter: Reporter, on_holding: &dyn Fn(&str)) -> Exit {
@@ -68,7 +76,13 @@ fn plan(lock: &LockArgs, job: JobArgs, settings: &Settings) -> Result<Plan> {
         .into();
     let once = job.once.or_else(|| Some(job.once_per?.containing(&jiff::ZonedDateTime::now())));
     Ok(Plan {
-        request: Request::new(lock, settings, program, job.on_lost.unwrap_or_default(), once)?,
+        request: super::request::request(
+            lock,
+            settings,
+            program,
+            job.on_lost.unwrap_or_default(),
+            once,
+        )?,
         work: Work::Command(command),
         grace: settings.grace,
         max_runtime: job.max_runtime,

@@ -1,14 +1,15 @@
 //! `lockrun status`
 
-use super::errand::{target_key, with_store};
+use super::with_store::{target_key, with_store};
 use super::{Result, settings};
 use crate::cli::{StatusArgs, StoreArgs};
-use crate::duration;
-use crate::lock::{Success, last_success, steering};
-use crate::outcome::{Kind, Outcome};
+use crate::lock::{Success, last_success, stop};
+use crate::model;
+use crate::model::outcome::{Kind, Outcome};
+use crate::model::{Holder, LockState, duration};
+use crate::net::within;
 use crate::report::{Reporter, page, printable};
 use crate::settings::Settings;
-use crate::store::{self, Holder, LockState, within};
 use serde_json::{Value, json};
 
 pub fn status(args: StatusArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result {
@@ -19,7 +20,7 @@ pub fn status(args: StatusArgs, outer: StoreArgs, reporter: &mut Reporter) -> Re
             let look = async {
                 let Some(key) = &key else { return Ok((store.survey(None).await?, None)) };
                 // A role that may not read the records may still see the lock.
-                Ok((vec![steering::look(store, key).await?], Some(last_success(store, key).await)))
+                Ok((vec![stop::look(store, key).await?], Some(last_success(store, key).await)))
             };
             within(settings.connect_timeout, look).await
         })?;
@@ -34,7 +35,7 @@ pub fn status(args: StatusArgs, outer: StoreArgs, reporter: &mut Reporter) -> Re
 }
 
 /// `None` unless one key was asked about.
-type LastSuccess = Option<store::Result<Option<Success>>>;
+type LastSuccess = Option<model::Result<Option<Success>>>;
 
 fn as_json(settings: &Settings, locks: &[LockState], success: LastSuccess) -> String {
     let holder = |holder: &Holder| match holder {

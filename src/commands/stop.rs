@@ -1,12 +1,13 @@
 //! `lockrun stop`
 
-use super::errand::{ctrl_c, target_key, with_store};
+use super::with_store::{ctrl_c, target_key, with_store};
 use super::{Result, settings, success};
 use crate::cli::{StopArgs, StoreArgs};
-use crate::lock::steering;
-use crate::outcome::{Kind, Outcome};
-use crate::report::{Event, Reporter};
-use crate::store::{Micros, within};
+use crate::lock::stop;
+use crate::model::outcome::{Kind, Outcome};
+use crate::model::{Event, Micros};
+use crate::net::within;
+use crate::report::Reporter;
 use std::time::Duration;
 
 /// Longer than a renewal and the default grace together.
@@ -18,7 +19,7 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
         .ok_or_else(|| Kind::Usage.because("no lock named; pass --key NAME"))?;
     let limit = settings.connect_timeout;
     with_store(&settings, Vec::new(), ctrl_c("the holder may still stop its job"), async |store| {
-        let lock = within(limit, steering::look(store, &key)).await?;
+        let lock = within(limit, stop::look(store, &key)).await?;
         if lock.holders.is_empty() {
             return Ok(Outcome {
                 message: Some(format!("nothing to stop: it is free on {}", settings.address)),
@@ -33,7 +34,7 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
                 "held by {foreign}, which cannot be asked to stop; --force removes the lock"
             )));
         }
-        let mut stopping = std::pin::pin!(steering::stop(store, lock, limit));
+        let mut stopping = std::pin::pin!(stop::stop(store, lock, limit));
         if let Ok(stopped) = tokio::time::timeout(OVERDUE, &mut stopping).await {
             return stopped.map(|()| success());
         }

@@ -7,7 +7,7 @@ use super::inbox::Inbox;
 use super::keeper::Birth;
 use super::link::Note;
 use super::supervisor::Job;
-use crate::outcome::{Kind, Outcome};
+use crate::model::outcome::{Kind, Outcome};
 use crate::sys::kill_switch::KillSwitch;
 use crate::sys::process::{self, Change, Pid};
 use crate::sys::signals::{self, SIGCONT, SIGKILL, SIGSTOP, Signal};

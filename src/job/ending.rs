@@ -1,9 +1,8 @@
 //! How a job ended, and what that is called.
 
 use super::Plan;
-use crate::duration;
-use crate::lock::Lease;
-use crate::outcome::{Kind, Outcome};
+use crate::model::outcome::{Kind, Outcome};
+use crate::model::{Lease, duration};
 use crate::sys::Exit;
 use std::fmt;
 

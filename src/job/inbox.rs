@@ -3,8 +3,8 @@
 use super::echo::Echoes;
 use super::keeper::Birth;
 use super::link::{KeeperEnd, Note, Order};
-use crate::report::{Event, Observer};
-use crate::store::Micros;
+use crate::lock::Observer;
+use crate::model::{Event, Micros};
 use crate::sys::clock::{Alarm, Moment};
 use crate::sys::signals::{self, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
 use crate::sys::{process, readable};

@@ -3,7 +3,7 @@
 use super::group::Placement;
 use super::inbox::{Inbox, Input};
 use super::link::{Note, Order};
-use crate::outcome::{Kind, Outcome};
+use crate::model::outcome::{Kind, Outcome};
 use crate::report::Audience;
 use crate::sys::clock::Moment;
 use crate::sys::signals::{self, SIGKILL, Signal};

@@ -1,9 +1,7 @@
 //! Messages between the front and the keeper.
 
-use crate::lock::Key;
-use crate::outcome::Outcome;
-use crate::report::Event;
-use crate::store::Micros;
+use crate::model::outcome::Outcome;
+use crate::model::{Event, Key, Micros};
 use crate::sys::process::Pid;
 use crate::sys::signals::Signal;
 use rustix::net::{RecvFlags, SendFlags};

@@ -3,8 +3,8 @@
 //! It takes a lock named after the outer hold instead, so that such calls exclude one another.
 
 use super::door::{Verdict, Visit};
-use crate::lock::{Key, Request};
-use crate::store::Micros;
+use crate::lock::Request;
+use crate::model::{Key, Micros};
 use anyhow::{Result, ensure};
 use futures_util::future::select_all;
 use std::collections::HashMap;

@@ -2,11 +2,11 @@
 
 use super::Plan;
 use super::ending::Ending;
-use crate::duration;
-use crate::lock::{OnLost, Request};
-use crate::outcome::{Kind, Outcome};
-use crate::report::{Event, Observer};
-use crate::store::{Release, Store, persist};
+use crate::lock::{Observer, OnLost, Request};
+use crate::model::outcome::{Kind, Outcome};
+use crate::model::{Event, duration};
+use crate::net::persist;
+use crate::store::{Release, Store};
 use crate::sys::Exit;
 use std::time::Duration;
 

@@ -7,9 +7,10 @@ use super::ending::Ending;
 use super::inbox::{Inbox, Input};
 use super::link::Order;
 use super::nesting::Nesting;
-use crate::lock::Lease;
+use crate::lock::Observer;
 use crate::lock::renewal::{self, Report};
-use crate::report::{self, Observer};
+use crate::model;
+use crate::model::Lease;
 use crate::store::Store;
 use crate::sys::clock::Moment;
 use crate::sys::process::Pid;
@@ -123,12 +124,12 @@ impl<'a> Supervisor<'a> {
                     let message = format!(
                         "not permitted to signal process {pid} of the job; the lock is kept until it ends"
                     );
-                    self.inbox.tell(report::Event::Warning { message });
+                    self.inbox.tell(model::Event::Warning { message });
                 }
             }
             Action::DismissGuests => self.job.dismiss_guests(),
-            Action::Narrate(message) => self.inbox.tell(report::Event::Notice { message }),
-            Action::Warn(message) => self.inbox.tell(report::Event::Warning { message }),
+            Action::Narrate(message) => self.inbox.tell(model::Event::Notice { message }),
+            Action::Warn(message) => self.inbox.tell(model::Event::Warning { message }),
         }
     }
 }

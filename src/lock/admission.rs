@@ -1,13 +1,13 @@
 //! From asking for a lock to being allowed to start the job.
 
 use super::rate_line::RateLine;
-use super::{Key, Lease, Request, Wait, steering};
-use crate::duration;
-use crate::outcome::{Kind, Outcome};
-use crate::report::{Event, Observer};
-use crate::store::{
-    self, Error, ErrorKind, Line, LockState, Micros, RETRY_PAUSE, Renewal, Store, Take, within,
-};
+use super::{Request, Wait, stop};
+use crate::lock::Observer;
+use crate::model;
+use crate::model::outcome::{Kind, Outcome};
+use crate::model::{Error, ErrorKind, Event, Key, Lease, LockState, Micros, duration};
+use crate::net::{RETRY_PAUSE, within};
+use crate::store::{Line, Renewal, Store, Take};
 use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::sleep;
@@ -81,7 +81,7 @@ impl<'a> Admission<'a> {
         }
     }
 
-    async fn step(&mut self) -> store::Result<Option<Verdict>> {
+    async fn step(&mut self) -> model::Result<Option<Verdict>> {
         let line = match self.request.wait {
             Wait::No => Line::StayOut,
             _ if self.request.replace => Line::CutIn,
@@ -109,7 +109,7 @@ impl<'a> Admission<'a> {
         &mut self,
         index: usize,
         place: Option<usize>,
-    ) -> store::Result<Option<Verdict>> {
+    ) -> model::Result<Option<Verdict>> {
         let (key, holds_some, mut limit) = (&self.keys[index], index > 0, self.time_left());
         if limit.is_zero() {
             let state = self.look(key).await.map_or("held".into(), |state| self.describe(&state));
@@ -125,7 +125,7 @@ impl<'a> Admission<'a> {
         if keeps_looking || !self.has_waited && self.observer.listens() {
             let state = self.look(key).await?;
             if self.request.replace {
-                within(self.patience(), steering::ask_holders_to_stop(self.store, &state)).await?;
+                within(self.patience(), stop::ask_holders_to_stop(self.store, &state)).await?;
             }
             let place = place.map_or(String::new(), |place| format!("place {place} in line, "));
             self.announce_wait(&format!("{place}{}", self.describe(&state)));
@@ -140,7 +140,7 @@ impl<'a> Admission<'a> {
         self.store.wait(limit).await.map(|()| None)
     }
 
-    async fn start(&mut self, fence: Micros, lease: Lease) -> store::Result<Option<Verdict>> {
+    async fn start(&mut self, fence: Micros, lease: Lease) -> model::Result<Option<Verdict>> {
         let (request, limit) = (self.request, self.request.claim.connect_timeout);
         if let Some(once) = &request.once
             && let Some(success) = within(limit, once.done(self.store, &request.claim.keys)).await?
@@ -172,7 +172,7 @@ impl<'a> Admission<'a> {
     }
 
     /// Connecting and reading records may have used up much of a short lease.
-    async fn freshen(&mut self, lease: Lease) -> store::Result<Lease> {
+    async fn freshen(&mut self, lease: Lease) -> model::Result<Lease> {
         if !self.store.expires() || Moment::now() < lease.stale_at() {
             return Ok(lease);
         }
@@ -187,8 +187,8 @@ impl<'a> Admission<'a> {
         }
     }
 
-    async fn look(&mut self, key: &Key) -> store::Result<LockState> {
-        within(self.patience(), steering::look(self.store, key)).await
+    async fn look(&mut self, key: &Key) -> model::Result<LockState> {
+        within(self.patience(), stop::look(self.store, key)).await
     }
 
     fn describe(&self, state: &LockState) -> String {

@@ -1,8 +1,7 @@
 //! Policy, written once for all stores: names, waiting, the lease, `--once` and `--rate`.
 
 pub mod admission;
-mod key;
-mod lease;
+mod observer;
 mod once;
 mod period;
 mod rate;
@@ -10,11 +9,10 @@ mod rate_line;
 mod record;
 pub mod renewal;
 mod request;
-pub mod steering;
+pub mod stop;
 
-pub use key::Key;
-pub use lease::Lease;
+pub use observer::Observer;
 pub use once::{Once, Success, last_success};
 pub use period::Period;
 pub use rate::Rate;
-pub use request::{Mode, OnLost, Request, Wait};
+pub use request::{OnLost, Request, Wait};

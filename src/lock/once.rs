@@ -1,8 +1,8 @@
 //! `--once`: remembering which runs have succeeded.
 
-use super::Key;
 use super::record::Record;
-use crate::store::{Intent, Micros, RecordId, Result, Store};
+use crate::model::{Key, Micros, Result};
+use crate::store::{Intent, RecordId, Store};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 

@@ -1,7 +1,7 @@
 //! `--once-per`: naming the period that a moment falls in.
 
 use super::Once;
-use crate::duration;
+use crate::model::duration;
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, ZonedDateTime};
 use std::str::FromStr;

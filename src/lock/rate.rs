@@ -1,9 +1,8 @@
 //! `--rate`: at most so many starts in any span, by the store's clock.
 
-use super::Key;
 use super::record::Record;
-use crate::duration;
-use crate::store::{Intent, Micros, RecordId, Result, Store};
+use crate::model::{Key, Micros, Result, duration};
+use crate::store::{Intent, RecordId, Store};
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -2,8 +2,10 @@
 //!
 //! They must not sit on the real lock meanwhile, so they queue for a lock of their own.
 
-use super::{Key, Lease, Mode, OnLost, Request, renewal};
-use crate::store::{self, Claim, Line, Owner, Result, Store, Take, within};
+use super::{OnLost, Request, renewal};
+use crate::model::{HolderInfo, Key, Lease, Mode, Result};
+use crate::net::within;
+use crate::store::{self, Claim, Line, Store, Take};
 use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -67,7 +69,7 @@ fn claim(request: &Request) -> Claim {
     let keys = vec![Key::Name(format!("{} (waiting for --rate)", request.claim.keys[0]))];
     Claim {
         keys,
-        owner: Owner::this_process("lockrun".into(), Mode::Exclusive),
+        owner: HolderInfo::this_process("lockrun".into(), Mode::Exclusive),
         ttl: LEASE,
         ..request.claim.clone()
     }

@@ -1,6 +1,7 @@
 //! Versioned JSON records, changed by compare-and-swap.
 
-use crate::store::{Error, Intent, Micros, RecordId, Result, Store};
+use crate::model::{Error, Micros, Result};
+use crate::store::{Intent, RecordId, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

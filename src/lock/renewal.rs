@@ -3,8 +3,11 @@
 //! Nothing here decides the job's fate. It reports, and the supervisor's deadlines run whether or
 //! not a report arrives.
 
-use super::{Lease, OnLost};
-use crate::store::{self, Line, News, RETRY_PAUSE, Renewal, Store, Take, within};
+use super::OnLost;
+use crate::model;
+use crate::model::Lease;
+use crate::net::{RETRY_PAUSE, within};
+use crate::store::{Line, News, Renewal, Store, Take};
 use crate::sys::clock::Moment;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -90,7 +93,7 @@ pub async fn keep(
     }
 }
 
-async fn take_back(store: &mut dyn Store) -> store::Result<Renewal> {
+async fn take_back(store: &mut dyn Store) -> model::Result<Renewal> {
     Ok(match store.take(Line::StayOut).await? {
         Take::Taken { .. } => Renewal::Retaken,
         Take::Busy { .. } | Take::Restarting => {

@@ -1,7 +1,6 @@
 //! What is kept for later: the events file and syslog. Neither can block or fail a run.
 
-use crate::lock::Key;
-use crate::store::Micros;
+use crate::model::{Key, Micros};
 use crate::sys::{files, process, user};
 use anyhow::{Context, Result};
 use rustix::fs::OFlags;

@@ -1,32 +1,17 @@
 //! What lockrun says: lines on stderr, events, syslog and tables.
 
 mod console;
-mod event;
 mod journal;
 pub mod page;
 
-pub use event::Event;
-
-use crate::cli::OutputArgs;
-use crate::lock::Key;
-use crate::outcome::{ExitCodes, Outcome};
-use crate::store::Micros;
+use crate::model::Event;
+use crate::model::outcome::{ExitCodes, Outcome};
+use crate::model::{Key, Micros};
 use crate::sys::Exit;
 use console::Console;
 use journal::{Events, Severity};
 use std::io::IsTerminal;
 use std::path::Path;
-
-/// Hears how a wait and a job are going.
-pub trait Observer {
-    /// Whether anyone wants events other than warnings.
-    fn listens(&self) -> bool;
-    fn shows_progress(&self) -> bool;
-    fn tell(&self, event: Event);
-    fn show_progress(&self, line: String);
-    /// A request for the lock is about to go out.
-    fn expect_lock(&self);
-}
 
 /// What is worth telling the reporter, so that a quiet run never wakes it.
 #[derive(Clone, Copy)]
@@ -34,6 +19,13 @@ pub struct Audience {
     pub events: bool,
     pub narration: bool,
     pub progress: bool,
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub quiet: bool,
+    pub verbose: bool,
+    pub codes: ExitCodes,
 }
 
 #[derive(Default)]
@@ -49,15 +41,8 @@ pub struct Reporter {
 
 impl Reporter {
     /// For the commands that take a lock. The default reporter only writes to stderr.
-    pub fn for_job(args: &OutputArgs) -> Self {
-        Self {
-            quiet: args.quiet,
-            verbose: args.verbose,
-            uses_syslog: true,
-            codes: ExitCodes { busy: args.busy_exit_code, timeout: args.timeout_exit_code },
-            events: args.events.as_deref().map(Events::new),
-            ..Self::default()
-        }
+    pub fn for_job(Options { quiet, verbose, codes }: Options) -> Self {
+        Self { quiet, verbose, uses_syslog: true, codes, ..Self::default() }
     }
 
     pub fn name_keys(&mut self, keys: &[Key]) {

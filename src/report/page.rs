@@ -1,7 +1,7 @@
 //! stdout, for the commands that have no job. A reader that stops early is no error.
 
 use super::printable;
-use crate::outcome::{Kind, Outcome};
+use crate::model::outcome::{Kind, Outcome};
 use clap::builder::styling::Style;
 use std::io::{ErrorKind, IsTerminal, Write, stdout};
 use tabwriter::TabWriter;

@@ -4,8 +4,7 @@ mod file;
 mod given;
 
 use crate::cli::StoreArgs;
-use crate::duration;
-use crate::lock::Key;
+use crate::model::{Key, duration};
 use crate::store::Address;
 use crate::sys::{files, process};
 use anyhow::{Context, Result, bail, ensure};

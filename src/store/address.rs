@@ -1,7 +1,7 @@
 //! Which store a URL names.
 
-use super::url::Url;
 use super::{Claim, Store, file, postgres, redis};
+use crate::net::url::Url;
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
 use std::rc::Rc;

@@ -1,25 +1,17 @@
 //! The stores. Each holds only what differs between stores; the policy is in `lock`.
 
 mod address;
-mod bell;
-mod error;
 mod file;
-mod net;
-mod patience;
 mod postgres;
 mod redis;
-mod state;
-mod tls;
-mod url;
+mod wakeup;
 
 pub use address::Address;
-pub use error::{Error, ErrorKind, Result};
-pub use patience::{RETRY_PAUSE, leave, persist, within};
-pub use state::{Holder, LockState, Micros, Owner};
 
-use crate::lock::Key;
+use crate::model::{Holder, HolderInfo, Key, LockState, Micros, Result};
 use async_trait::async_trait;
 use std::time::Duration;
+use tokio::time::timeout;
 
 /// For this long after it starts, a server only gives locks back to their holders.
 const RECLAIM_WINDOW: Duration = Duration::from_secs(2);
@@ -36,7 +28,7 @@ pub enum PgScope {
 #[derive(Clone)]
 pub struct Claim {
     pub keys: Vec<Key>,
-    pub owner: Owner,
+    pub owner: HolderInfo,
     pub ttl: Duration,
     pub connect_timeout: Duration,
     pub pg_scope: PgScope,
@@ -152,4 +144,13 @@ pub trait Store {
     async fn swap(&mut self, id: &RecordId, old: Option<&str>, new: &str) -> Result<bool>;
 
     async fn concerns(&mut self) -> Result<Vec<Concern>>;
+}
+
+/// For a store that guards no job. Whatever is left after `limit` ends by itself.
+pub async fn leave(mut store: Box<dyn Store>, limit: Duration) {
+    let leave = async {
+        let _ = store.release().await;
+        store.close().await;
+    };
+    let _ = timeout(limit, leave).await;
 }

@@ -1,8 +1,7 @@
 //! Making, reaping and ending lockrun's own processes.
 
-use super::Exit;
-use super::check;
 use super::signals::{self, Signal};
+use super::{Exit, check};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use std::io;

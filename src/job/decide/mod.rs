@@ -1,8 +1,9 @@
 //! The supervisor's decisions, as a pure function from events to actions.
 
 use super::ending::{Cause, Ending};
+use crate::lock::OnLost;
 use crate::lock::renewal::Report;
-use crate::lock::{Lease, OnLost};
+use crate::model::Lease;
 use crate::sys::Exit;
 use crate::sys::clock::Moment;
 use crate::sys::signals::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, Signal};

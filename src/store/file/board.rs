@@ -3,8 +3,7 @@
 //! A seat or a place in line is a lock on a byte of the board, so the kernel frees it the moment
 //! its process dies. The file's content only describes the holders.
 
-use crate::lock::{Key, Mode};
-use crate::store::{Holder, Micros, Owner};
+use crate::model::{Holder, HolderInfo, Key, Micros, Mode};
 use crate::sys::ranges::{self, Access};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
@@ -25,7 +24,7 @@ struct Card {
     key: Key,
     since: Micros,
     #[serde(flatten)]
-    owner: Owner,
+    owner: HolderInfo,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +34,7 @@ pub struct Board(pub File);
 
 impl Board {
     /// False if all the slots are taken.
-    pub fn sit(&self, key: &Key, owner: &Owner) -> io::Result<bool> {
+    pub fn sit(&self, key: &Key, owner: &HolderInfo) -> io::Result<bool> {
         let seats = match owner.mode {
             Mode::Slots(slots) => 1..2 * u64::from(slots),
             Mode::Exclusive | Mode::Shared => SEATS,

@@ -1,8 +1,8 @@
 //! The store's directory, and the names of the files in it.
 
 use super::failed;
-use crate::lock::Key;
-use crate::store::{Error, Result, url};
+use crate::model::{Error, Key, Result};
+use crate::net::url;
 use crate::sys::{files, user};
 use anyhow::{Context, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};

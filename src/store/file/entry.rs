@@ -3,9 +3,9 @@
 use super::board::{Board, Ticket};
 use super::directory::{self, Directory};
 use super::failed;
-use crate::lock::{Key, Mode};
-use crate::store::bell::{self, Bell};
-use crate::store::{Line, Owner, Result};
+use crate::model::{HolderInfo, Key, Mode, Result};
+use crate::store::Line;
+use crate::store::wakeup::{self, Wakeup};
 use crate::sys::files;
 use rustix::fs::{OFlags, Timespec, Timestamps, UTIME_NOW};
 use std::fs::{File, TryLockError};
@@ -51,7 +51,7 @@ pub struct Entry {
     obstacle: Obstacle,
     /// A thread that is blocked in the kernel for us.
     blocked: Option<oneshot::Receiver<io::Result<()>>>,
-    slot_bell: Option<Bell>,
+    slot_bell: Option<Wakeup>,
 }
 
 impl Entry {
@@ -112,7 +112,7 @@ impl Entry {
         }
     }
 
-    pub fn attempt(&mut self, key: &Key, owner: &Owner, line: Line) -> io::Result<Attempt> {
+    pub fn attempt(&mut self, key: &Key, owner: &HolderInfo, line: Line) -> io::Result<Attempt> {
         self.mode = owner.mode;
         let taken = self.blocked.is_none() && self.try_take(key, owner, line)?;
         if taken {
@@ -136,7 +136,7 @@ impl Entry {
         }))
     }
 
-    fn try_take(&mut self, key: &Key, owner: &Owner, line: Line) -> io::Result<bool> {
+    fn try_take(&mut self, key: &Key, owner: &HolderInfo, line: Line) -> io::Result<bool> {
         let Files { lock, board } = &*self.files;
         if line == Line::CutIn {
             board.cut_in()?;
@@ -158,10 +158,10 @@ impl Entry {
         match (&self.obstacle, &self.slot_bell) {
             (Obstacle::SomeoneCutIn, _) => tokio::time::sleep(limit.min(UNANNOUNCED)).await,
             (Obstacle::FullSlots, Some(bell)) => {
-                drop(timeout(limit.min(UNANNOUNCED), bell.rung()).await)
+                drop(timeout(limit.min(UNANNOUNCED), bell.received()).await)
             }
             (Obstacle::FullSlots, None) => {
-                self.slot_bell = Some(Bell::hang(&self.slot_bell_name()))
+                self.slot_bell = Some(Wakeup::listen(&self.slot_bell_name()))
             }
             (Obstacle::Holders, _) => {
                 let blocked = match &mut self.blocked {
@@ -204,7 +204,7 @@ impl Drop for Entry {
         let _ = self.files.board.leave();
         let _ = self.files.lock.unlock();
         if let (Mode::Slots(_), None) = (self.mode, self.slot_bell.take()) {
-            bell::ring(&self.slot_bell_name());
+            wakeup::send(&self.slot_bell_name());
         }
     }
 }

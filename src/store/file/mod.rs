@@ -10,12 +10,9 @@ mod sweep;
 
 pub use directory::{Location, normalise_raw};
 
-use super::bell::{self, Bell};
-use super::{
-    Claim, Concern, Error, Holder, Intent, Line, LockState, Micros, News, RecordId, Release,
-    Renewal, Result, Store, Take,
-};
-use crate::lock::Key;
+use super::{Claim, Concern, Intent, Line, News, RecordId, Release, Renewal, Store, Take};
+use crate::model::{Error, Holder, Key, LockState, Micros, Result};
+use crate::store::wakeup::{self, Wakeup};
 use async_trait::async_trait;
 use directory::Directory;
 use entry::{Attempt, Entry};
@@ -30,7 +27,7 @@ pub struct FileStore {
     held: Vec<Option<Entry>>,
     /// The first key that is not held.
     wanted: Option<(usize, Entry)>,
-    bell: Option<Bell>,
+    bell: Option<Wakeup>,
     /// Whether this run added files, and so owes the directory a sweep.
     added_files: bool,
     stop_requests: StopRequests,
@@ -103,9 +100,9 @@ impl Store for FileStore {
 
     async fn watch(&mut self) -> News {
         match &self.bell {
-            Some(bell) => bell.rung().await,
+            Some(bell) => bell.received().await,
             // A ring before now was missed, so look once.
-            None => self.bell = Some(Bell::hang(&self.claim.owner.token)),
+            None => self.bell = Some(Wakeup::listen(&self.claim.owner.token)),
         }
         News::Doubt
     }
@@ -157,7 +154,7 @@ impl Store for FileStore {
         for name in [directory::lock_name(&lock.key), directory::board_name(&lock.key)] {
             directory.remove(&name)?;
         }
-        lock.holders.iter().filter_map(Holder::owner).for_each(|owner| bell::ring(&owner.token));
+        lock.holders.iter().filter_map(Holder::owner).for_each(|owner| wakeup::send(&owner.token));
         Ok(())
     }
 

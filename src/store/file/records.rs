@@ -2,7 +2,8 @@
 
 use super::directory::{self, Directory, Location};
 use super::failed;
-use crate::store::{Error, RecordId, Result};
+use crate::model::{Error, Result};
+use crate::store::RecordId;
 use rustix::fs::{Access, OFlags};
 use std::io::{Read, Write};
 

@@ -1,7 +1,8 @@
 //! Requests to stop, as empty files named after the holder's token.
 
 use super::directory::{self, Directory, Location};
-use crate::store::{Error, Owner, Result, bell};
+use crate::model::{Error, HolderInfo, Result};
+use crate::store::wakeup;
 use crate::sys::user;
 use std::collections::BTreeSet;
 use std::os::unix::fs::{MetadataExt, fchown};
@@ -11,7 +12,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 pub struct StopRequests(BTreeSet<String>);
 
 impl StopRequests {
-    pub fn make(&mut self, store: &Location, holder: &Owner) -> Result<()> {
+    pub fn make(&mut self, store: &Location, holder: &HolderInfo) -> Result<()> {
         let uid = holder.uid.unwrap_or(0);
         if ![0, uid].contains(&user::id()) {
             return Err(Error::refused(format!(
@@ -22,12 +23,12 @@ impl StopRequests {
         // So that the holder can remove it, should we be interrupted.
         let _ = fchown(&request, Some(uid), None);
         self.0.insert(name(holder));
-        bell::ring(&holder.token);
+        wakeup::send(&holder.token);
         Ok(())
     }
 
     /// Anyone can add files to a shared directory, so only our own user and root are obeyed.
-    pub fn has_one_for(&mut self, store: &Location, us: &Owner) -> bool {
+    pub fn has_one_for(&mut self, store: &Location, us: &HolderInfo) -> bool {
         let request = store.path().join(name(us)).symlink_metadata();
         let is_asked = request.is_ok_and(|request| [0, user::id()].contains(&request.uid()));
         self.0.extend(is_asked.then(|| name(us)));
@@ -41,6 +42,6 @@ impl StopRequests {
     }
 }
 
-fn name(holder: &Owner) -> String {
+fn name(holder: &HolderInfo) -> String {
     format!("{}.stop", directory::encode(&holder.token))
 }

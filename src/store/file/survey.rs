@@ -3,8 +3,7 @@
 use super::board::Board;
 use super::directory::{self, BOARD_SUFFIX, Directory, LOCK_SUFFIX};
 use super::failed;
-use crate::lock::Key;
-use crate::store::{Holder, LockState, Result};
+use crate::model::{Holder, Key, LockState, Result};
 use percent_encoding::percent_decode_str;
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap};

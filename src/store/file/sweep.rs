@@ -5,7 +5,7 @@
 
 use super::board::Board;
 use super::directory::{self, BOARD_SUFFIX, Directory, LOCK_SUFFIX};
-use crate::lock::Key;
+use crate::model::Key;
 use crate::sys::files::{self, SoleUse};
 use rustix::fs::{OFlags, RenameFlags, renameat_with};
 use std::fs::File;

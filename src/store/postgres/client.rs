@@ -4,7 +4,8 @@ use super::connection::Connection;
 use super::label;
 use super::session::{Answer, Session};
 use super::target::Target;
-use crate::store::{Claim, Error, Micros, Result};
+use crate::model::{Error, Micros, Result};
+use crate::store::Claim;
 use std::rc::Rc;
 use std::time::Duration;
 

@@ -3,7 +3,8 @@
 use super::client::Client;
 use super::records;
 use super::session::only;
-use crate::store::{Concern, Result};
+use crate::model::Result;
+use crate::store::Concern;
 use postgres_protocol::escape::escape_identifier;
 
 pub async fn find(client: &mut Client) -> Result<Vec<Concern>> {

@@ -1,8 +1,8 @@
 //! Connecting to the primary, and what PostgreSQL's errors mean for us.
 
 use super::target::{Host, Target};
-use crate::store::net::{Driver, Endpoint, Stream};
-use crate::store::{Error, ErrorKind, Result, tls, within};
+use crate::model::{Error, ErrorKind, Result};
+use crate::net::{Driver, Endpoint, Stream, tls, within};
 use std::error::Error as _;
 use std::time::Duration;
 use tokio_postgres::config::SslMode;

@@ -1,7 +1,6 @@
 //! The numbers of advisory locks.
 
-use crate::lock::Key;
-use crate::store::Owner;
+use crate::model::{HolderInfo, Key};
 use anyhow::Context;
 use std::fmt;
 
@@ -56,7 +55,7 @@ impl LockId {
     }
 
     /// Whoever holds this asks that holder to stop.
-    pub fn stop_request(holder: &Owner) -> Self {
+    pub fn stop_request(holder: &HolderInfo) -> Self {
         let hash = Key::hash_of(&format!(
             "lockrun stop {} {}",
             super::label::short_token(holder),

@@ -4,8 +4,8 @@
 //! its last query, which starts with a comment that has the rest.
 
 use super::ids::LockId;
-use crate::lock::{Key, Mode};
-use crate::store::{Claim, Micros, Owner};
+use crate::model::{HolderInfo, Key, Micros, Mode};
+use crate::store::Claim;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 const NAME_BYTES: usize = 63;
@@ -14,7 +14,7 @@ const QUERY_BYTES: usize = 1000;
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b',');
 
-pub fn short_token(owner: &Owner) -> &str {
+pub fn short_token(owner: &HolderInfo) -> &str {
     owner.token.get(..4).unwrap_or(&owner.token)
 }
 
@@ -34,7 +34,7 @@ pub fn comment_start(claim: &Claim) -> String {
 
 /// `/* lockrun TOKEN UID PROGRAM HOST NAME... */`
 pub fn comment(claim: &Claim) -> String {
-    let Owner { uid, program, host, .. } = &claim.owner;
+    let HolderInfo { uid, program, host, .. } = &claim.owner;
     let names: Vec<_> = claim.keys.iter().map(word).collect();
     let text = format!(
         "{}{} {} {} {}",
@@ -48,7 +48,7 @@ pub fn comment(claim: &Claim) -> String {
 }
 
 pub struct Label {
-    pub owner: Owner,
+    pub owner: HolderInfo,
     /// Unknown in a hold's first moments.
     pub since: Option<Micros>,
     /// The last may be cut short.
@@ -66,7 +66,7 @@ impl Label {
             .ok()
             .filter(|&seconds| seconds > 0)
             .map(|seconds| Micros(seconds.saturating_mul(1_000_000)));
-        let owner = Owner {
+        let owner = HolderInfo {
             token: token.into(),
             host: decode(host),
             pid: pid.parse().ok()?,

@@ -18,12 +18,9 @@ mod target;
 pub use ids::normalise_raw;
 pub use target::Target;
 
-use super::bell::Bell;
-use super::{
-    Claim, Concern, Error, Holder, Intent, Line, LockState, Micros, News, RecordId, Release,
-    Renewal, Result, Store, Take,
-};
-use crate::lock::Key;
+use super::{Claim, Concern, Intent, Line, News, RecordId, Release, Renewal, Store, Take};
+use crate::model::{Error, Holder, Key, LockState, Micros, Result};
+use crate::store::wakeup::Wakeup;
 use crate::sys::clock::Moment;
 use async_trait::async_trait;
 use client::Client;
@@ -55,7 +52,7 @@ pub struct PostgresStore {
     /// `sql::TRACE` as of the last renewal.
     trace: Option<String>,
     polling: Polling,
-    bell: Option<Bell>,
+    bell: Option<Wakeup>,
     /// Set during a call that must not be dropped midway, and so found set after one that was.
     unsure: bool,
     table: records::Table,
@@ -167,7 +164,7 @@ impl Store for PostgresStore {
                     self.standing = Standing::Dropped;
                     News::Dropped
                 }
-                () = bell.rung() => News::Doubt,
+                () = bell.received() => News::Doubt,
             },
             _ => std::future::pending().await,
         }

@@ -1,6 +1,6 @@
 //! Connection parameters, found as libpq finds them: the URL, a service file, then `PG*` variables.
 
-use crate::store::url::Url;
+use crate::net::url::Url;
 use crate::sys::user;
 use anyhow::{Context, Result, bail};
 use std::collections::HashMap;

@@ -4,8 +4,8 @@ use super::client::Client;
 use super::label::decode;
 use super::session::{Answer, only};
 use super::sql::NOW;
-use crate::lock::Key;
-use crate::store::{Error, ErrorKind, Intent, Micros, RecordId, Result};
+use crate::model::{Error, ErrorKind, Key, Micros, Result};
+use crate::store::{Intent, RecordId};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 

@@ -6,7 +6,8 @@
 
 use super::connection::Connection;
 use super::label;
-use crate::store::{Claim, Error, Micros, PgScope, Result};
+use crate::model::{Error, Micros, Result};
+use crate::store::{Claim, PgScope};
 use std::str::FromStr;
 use std::time::Duration;
 use tokio_postgres::SimpleQueryRow;

@@ -4,7 +4,7 @@
 //! the uncontended path: a new backend takes about 40 µs to look each one up.
 
 use super::ids::{Block, LockId};
-use crate::lock::Mode;
+use crate::model::Mode;
 use crate::store::RECLAIM_WINDOW;
 use std::time::Duration;
 

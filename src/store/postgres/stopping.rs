@@ -4,8 +4,8 @@ use super::client::Client;
 use super::ids::LockId;
 use super::session::only;
 use super::sql;
-use crate::store::bell::{self, Bell};
-use crate::store::{Error, Holder, Result};
+use crate::model::{Error, Holder, Result};
+use crate::store::wakeup::{self, Wakeup};
 use std::time::Duration;
 
 /// How long the lock stays ours after an eviction.
@@ -16,13 +16,13 @@ const LINGER: Duration = Duration::from_millis(250);
 pub async fn request(client: &mut Client, holder: &Holder) -> Result<()> {
     let Some(request) = holder.owner().map(LockId::stop_request) else { return Ok(()) };
     client.ask(&format!("SELECT pg_try_advisory_lock_shared({request})")).await?;
-    bell::ring(&request.raw());
+    wakeup::send(&request.raw());
     Ok(())
 }
 
 /// Rings when someone on this host asks us to stop.
-pub fn hang_bell(client: &Client) -> Bell {
-    Bell::hang(&LockId::stop_request(&client.claim.owner).raw())
+pub fn hang_bell(client: &Client) -> Wakeup {
+    Wakeup::listen(&LockId::stop_request(&client.claim.owner).raw())
 }
 
 /// SQL that is true unless someone asks us to stop.

@@ -4,8 +4,7 @@ use super::ids::{Block, LockId};
 use super::label::Label;
 use super::session::Answer;
 use super::sql::{self, NOW};
-use crate::lock::{Key, Mode};
-use crate::store::{Holder, LockState, Micros, Owner};
+use crate::model::{Holder, HolderInfo, Key, LockState, Micros, Mode};
 use std::collections::{BTreeMap, HashMap};
 
 /// Answers with the locks, and then with the sessions.
@@ -85,7 +84,7 @@ impl Snapshot {
                     Mode::Exclusive
                 };
                 Holder::lockrun(
-                    Owner { mode, ..label.owner.clone() },
+                    HolderInfo { mode, ..label.owner.clone() },
                     label.since.unwrap_or(self.now),
                     self.now,
                 )

@@ -6,9 +6,9 @@ use super::ids::LockId;
 use super::polling::Polling;
 use super::session::only;
 use super::sql::{self, Lock, NOW};
-use crate::lock::Mode;
-use crate::store::patience::unless_silent;
-use crate::store::{Line, Result, Take};
+use crate::model::{Mode, Result};
+use crate::net::unless_silent;
+use crate::store::{Line, Take};
 use crate::sys::clock::Moment;
 use std::time::Duration;
 

@@ -1,9 +1,9 @@
 //! What a PostgreSQL URL names, with libpq's meaning of each parameter.
 
 use super::parameters::{Parameters, password_in};
-use crate::store::net::Endpoint;
-use crate::store::tls::{Roots, Tls};
-use crate::store::url::{Url, parse_port};
+use crate::net::Endpoint;
+use crate::net::tls::{Roots, Tls};
+use crate::net::url::{Url, parse_port};
 use crate::sys::user;
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;

@@ -2,7 +2,8 @@
 
 use super::nodes::{Call, Nodes};
 use super::reply::parse;
-use crate::store::{Result, within};
+use crate::model::Result;
+use crate::net::within;
 use redis::{Cmd, FromRedisValue, Value};
 use std::cell::Cell;
 use std::time::Duration;

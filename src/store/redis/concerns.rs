@@ -2,7 +2,8 @@
 
 use super::client::Client;
 use super::reply::parse;
-use crate::store::{Concern, Result};
+use crate::model::Result;
+use crate::store::Concern;
 use redis::cmd;
 
 pub async fn find(client: &mut Client) -> Result<Vec<Concern>> {

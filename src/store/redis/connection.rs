@@ -2,9 +2,9 @@
 
 use super::reply::checked;
 use super::target::Login;
-use crate::store::net::{Driver, Endpoint};
-use crate::store::tls::{self, Tls};
-use crate::store::{Error, Result};
+use crate::model::{Error, Result};
+use crate::net::tls::{self, Tls};
+use crate::net::{Driver, Endpoint};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, Value};
 use rustls::pki_types::ServerName;

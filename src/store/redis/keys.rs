@@ -1,6 +1,6 @@
 //! The key layout. All of a lock's keys fall in one cluster slot.
 
-use crate::lock::Key;
+use crate::model::Key;
 use percent_encoding::percent_decode_str;
 
 pub const PATTERN: &str = "lockrun:{*";

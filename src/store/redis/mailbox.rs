@@ -4,7 +4,9 @@
 use super::client::Client;
 use super::nodes::{Call, Nodes};
 use super::reply::parse;
-use crate::store::{Holder, News, Result, within};
+use crate::model::{Holder, Result};
+use crate::net::within;
+use crate::store::News;
 use redis::cmd;
 use std::time::Duration;
 

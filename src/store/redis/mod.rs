@@ -20,10 +20,9 @@ mod waiter;
 pub use target::Target;
 
 use super::{
-    Claim, Concern, Error, Holder, Intent, Line, LockState, Micros, News, RECLAIM_WINDOW, RecordId,
-    Release, Renewal, Result, Store, Take,
+    Claim, Concern, Intent, Line, News, RECLAIM_WINDOW, RecordId, Release, Renewal, Store, Take,
 };
-use crate::lock::Key;
+use crate::model::{Error, Holder, Key, LockState, Micros, Result};
 use async_trait::async_trait;
 use client::Client;
 use futures_util::future::LocalBoxFuture;

@@ -4,7 +4,8 @@ use super::client::Client;
 use super::keys::Keys;
 use super::nodes::Call;
 use super::reply::parse;
-use crate::store::{Micros, RecordId, Result};
+use crate::model::{Micros, Result};
+use crate::store::RecordId;
 use redis::cmd;
 use std::time::Duration;
 

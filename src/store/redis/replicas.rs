@@ -3,7 +3,8 @@
 use super::keys::Keys;
 use super::nodes::Nodes;
 use super::reply::parse;
-use crate::store::{Claim, Result};
+use crate::model::Result;
+use crate::store::Claim;
 use redis::cmd;
 use std::collections::HashMap;
 use std::time::Duration;

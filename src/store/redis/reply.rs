@@ -1,6 +1,6 @@
 //! Reading Redis's replies, and what its errors mean for us.
 
-use crate::store::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result};
 use redis::Value;
 
 pub fn error_text(reply: &Value) -> Option<String> {

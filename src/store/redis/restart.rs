@@ -1,8 +1,8 @@
 //! Telling whether a server has just started, for a user who may not run INFO.
 
 use super::client::Client;
-use crate::lock::Key;
-use crate::store::{RECLAIM_WINDOW, Result};
+use crate::model::{Key, Result};
+use crate::store::RECLAIM_WINDOW;
 use redis::cmd;
 
 /// A restart empties the script cache. The first client to find it so opens the window.

@@ -2,7 +2,7 @@
 
 use super::keys::Keys;
 use super::nodes::Call;
-use crate::lock::{Key, Mode};
+use crate::model::{Key, Mode};
 use crate::store::Claim;
 
 macro_rules! after_common {

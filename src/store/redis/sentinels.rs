@@ -3,8 +3,8 @@
 use super::connection::Connection;
 use super::reply::parse;
 use super::target::{Login, Target};
-use crate::store::net::Endpoint;
-use crate::store::{Error, Result, within};
+use crate::model::{Error, Result};
+use crate::net::{Endpoint, within};
 use futures_util::future::select_ok;
 use redis::cmd;
 use std::time::Duration;

@@ -3,9 +3,8 @@
 use super::client::Client;
 use super::reply::parse;
 use super::{keys, scripts};
-use crate::duration;
-use crate::lock::Key;
-use crate::store::{Claim, Holder, LockState, Micros, Result};
+use crate::model::{Holder, Key, LockState, Micros, Result, duration};
+use crate::store::Claim;
 use redis::{Value, cmd};
 use std::collections::BTreeSet;
 use std::time::Duration;

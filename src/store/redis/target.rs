@@ -1,8 +1,8 @@
 //! What a Redis URL names.
 
-use crate::store::net::Endpoint;
-use crate::store::tls::{Roots, Tls};
-use crate::store::url::Url;
+use crate::net::Endpoint;
+use crate::net::tls::{Roots, Tls};
+use crate::net::url::Url;
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
 use std::path::PathBuf;

@@ -1,7 +1,7 @@
 //! What `take.lua` says of one key.
 
 use super::reply::parse;
-use crate::store::{Error, Micros, Result};
+use crate::model::{Error, Micros, Result};
 use redis::Value;
 use std::time::Duration;
 

@@ -2,11 +2,12 @@
 
 use super::Result;
 use crate::cli::Target;
-use crate::lock::{Key, Mode};
-use crate::outcome::{Kind, Outcome};
+use crate::model;
+use crate::model::outcome::{Kind, Outcome};
+use crate::model::{HolderInfo, Key, Mode};
 use crate::report::Reporter;
 use crate::settings::Settings;
-use crate::store::{self, Claim, Owner, PgScope, Store};
+use crate::store::{self, Claim, PgScope, Store};
 use crate::sys::block_on;
 use crate::sys::signals::SIGINT;
 use std::time::Duration;
@@ -29,12 +30,12 @@ pub fn with_store<T>(
     settings: &Settings,
     keys: Vec<Key>,
     interrupt: impl Future<Output = Outcome>,
-    work: impl AsyncFnOnce(&mut dyn Store) -> store::Result<T>,
+    work: impl AsyncFnOnce(&mut dyn Store) -> model::Result<T>,
 ) -> Result<T> {
     settings.require_shared_store()?;
     let claim = Claim {
         keys,
-        owner: Owner::this_process("lockrun".into(), Mode::Exclusive),
+        owner: HolderInfo::this_process("lockrun".into(), Mode::Exclusive),
         ttl: settings.ttl,
         connect_timeout: settings.connect_timeout,
         pg_scope: PgScope::Session,

@@ -1,9 +1,10 @@
 //! The one table of outcomes and exit codes.
 
-use crate::store::{self, Address, ErrorKind};
+use super::error::{Error, ErrorKind};
 use crate::sys::Exit;
 use crate::sys::signals::Signal;
 use serde::{Deserialize, Serialize};
+use std::fmt::Display;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
@@ -66,7 +67,7 @@ impl Outcome {
         Self { kind: Kind::Finished(exit), message: None }
     }
 
-    pub fn unavailable(store: &Address, error: store::Error) -> Self {
+    pub fn unavailable(store: impl Display, error: Error) -> Self {
         let advice = match error.kind {
             ErrorKind::Broken => "; check the URL's scheme and port, and the server's log",
             ErrorKind::Down | ErrorKind::Refused => "",

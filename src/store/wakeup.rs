@@ -1,23 +1,23 @@
-//! Wakes another lockrun on this host. A ring is only a hint to look again, so anyone may ring.
+//! Wakes another lockrun on this host. A wakeup only says "look again", so anyone may send one.
 
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-/// One that could not be hung never rings.
-pub struct Bell(Option<tokio::net::UnixDatagram>);
+pub struct Wakeup(Option<tokio::net::UnixDatagram>);
 
-impl Bell {
-    pub fn hang(name: &str) -> Self {
-        let hang = || {
+impl Wakeup {
+    pub fn listen(name: &str) -> Self {
+        let bind = || {
             let socket = UnixDatagram::bind_addr(&address(name)?)?;
             socket.set_nonblocking(true)?;
             tokio::net::UnixDatagram::from_std(socket)
         };
-        Self(hang().ok())
+        Self(bind().ok())
     }
 
-    pub async fn rung(&self) {
+    /// If binding the socket failed, this never completes.
+    pub async fn received(&self) {
         match &self.0 {
             Some(socket) => drop(socket.recv(&mut [0]).await),
             None => std::future::pending().await,
@@ -25,13 +25,14 @@ impl Bell {
     }
 }
 
-pub fn ring(name: &str) {
+pub fn send(name: &str) {
     let _ = UnixDatagram::unbound().and_then(|socket| {
         socket.set_nonblocking(true)?;
         socket.send_to_addr(&[0], &address(name)?)
     });
 }
 
+/// Version 0.1 listens at this address too.
 fn address(name: &str) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("lockrun/bell/{name}"))
 }

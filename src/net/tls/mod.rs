@@ -2,7 +2,7 @@
 
 mod verifier;
 
-use super::{Error, Result};
+use crate::model::{Error, Result};
 use anyhow::{Context, ensure};
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;

@@ -1,7 +1,6 @@
 //! How long to keep at a call to a store.
 
-use super::{Error, ErrorKind, Result, Store};
-use crate::duration;
+use crate::model::{Error, ErrorKind, Result, duration};
 use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -18,10 +17,7 @@ pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -
 }
 
 /// For a call that blocks at the server, which should have answered by `limit`.
-pub(super) async fn unless_silent<T>(
-    limit: Duration,
-    call: impl Future<Output = Result<T>>,
-) -> Result<T> {
+pub async fn unless_silent<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(limit, call).await.map_err(|_| Error::broken("the server fell silent"))?
 }
 
@@ -38,13 +34,4 @@ pub async fn persist<T>(limit: Duration, mut call: impl AsyncFnMut() -> Result<T
             result => return result,
         }
     }
-}
-
-/// For a store that guards no job. Whatever is left after `limit` ends by itself.
-pub async fn leave(mut store: Box<dyn Store>, limit: Duration) {
-    let leave = async {
-        let _ = store.release().await;
-        store.close().await;
-    };
-    let _ = timeout(limit, leave).await;
 }

@@ -1,6 +1,6 @@
 //! Connections to servers.
 
-use super::{Error, Result};
+use crate::model::{Error, Result};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::fmt;
 use std::io;

@@ -1,7 +1,8 @@
 //! Looking at other people's locks, and ending them.
 
-use super::Key;
-use crate::store::{LockState, Result, Store, within};
+use crate::model::{Key, LockState, Result};
+use crate::net::within;
+use crate::store::Store;
 use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::sleep;

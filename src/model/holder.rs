@@ -1,46 +1,15 @@
 //! What a store knows about a lock and its holders.
 
-use crate::duration;
-use crate::lock::{Key, Mode};
+use crate::model::Micros;
+use crate::model::{Key, Mode, duration};
 use crate::sys::{process, user};
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::ops::Add;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
-/// Microseconds since 1970 by a store's clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Micros(pub u64);
-
-impl Micros {
-    pub fn local_now() -> Self {
-        Self::default() + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-    }
-
-    pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_micros(self.0.saturating_sub(earlier.0))
-    }
-}
-
-impl Add<Duration> for Micros {
-    type Output = Self;
-
-    fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span.as_micros() as u64))
-    }
-}
-
-/// RFC 3339, to the second, or to the precision asked for.
-impl fmt::Display for Micros {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let time = jiff::Timestamp::from_microsecond(self.0 as i64).unwrap_or_default();
-        write!(out, "{time:.*}", out.precision().unwrap_or(0))
-    }
-}
+use std::time::Duration;
 
 /// Who holds a lock. It names the program, never its arguments.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Owner {
+pub struct HolderInfo {
     pub token: String,
     pub host: String,
     pub pid: i32,
@@ -49,7 +18,7 @@ pub struct Owner {
     pub mode: Mode,
 }
 
-impl Owner {
+impl HolderInfo {
     pub fn this_process(program: String, mode: Mode) -> Self {
         let token = crate::sys::random::uuid().to_string();
         let program = Some(program.chars().take(64).collect());
@@ -60,7 +29,7 @@ impl Owner {
 #[derive(Clone, Debug)]
 pub enum Holder {
     Lockrun {
-        owner: Owner,
+        owner: HolderInfo,
         since: Micros,
         held_for: Duration,
     },
@@ -72,11 +41,11 @@ pub enum Holder {
 }
 
 impl Holder {
-    pub(super) fn lockrun(owner: Owner, since: Micros, now: Micros) -> Self {
+    pub fn lockrun(owner: HolderInfo, since: Micros, now: Micros) -> Self {
         Self::Lockrun { owner, since, held_for: now.since(since) }
     }
 
-    pub fn owner(&self) -> Option<&Owner> {
+    pub fn owner(&self) -> Option<&HolderInfo> {
         match self {
             Self::Lockrun { owner, .. } => Some(owner),
             Self::Foreign { .. } => None,

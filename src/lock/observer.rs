@@ -1,0 +1,14 @@
+//! How the policy reports what it does.
+
+use crate::model::Event;
+
+/// Hears how a wait and a job are going.
+pub trait Observer {
+    /// Whether anyone wants events other than warnings.
+    fn listens(&self) -> bool;
+    fn shows_progress(&self) -> bool;
+    fn tell(&self, event: Event);
+    fn show_progress(&self, line: String);
+    /// A request for the lock is about to go out.
+    fn expect_lock(&self);
+}

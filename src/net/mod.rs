@@ -1,0 +1,9 @@
+//! Reaching a server: URLs, dialling, TLS and time limits.
+
+mod dial;
+mod timeout;
+pub mod tls;
+pub mod url;
+
+pub use dial::{Driver, Endpoint, Stream};
+pub use timeout::{RETRY_PAUSE, persist, unless_silent, within};
