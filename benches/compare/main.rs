@@ -9,14 +9,10 @@ mod features;
 mod footprint;
 mod measure;
 mod peers;
-mod profile;
 
 fn main() {
     let wanted: Vec<_> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    if wanted == ["profile"] {
-        return profile::print();
-    }
     let parts: [(&str, fn()); 4] = [
         ("peers", peers::compare),
         ("holder", footprint::holder),

@@ -62,9 +62,6 @@ impl Endpoint {
 }
 
 async fn dial_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
-    if host.parse::<std::net::IpAddr>().is_err() {
-        crate::sys::static_glibc::prepare_lookup();
-    }
     let mut addresses = tokio::net::lookup_host((host, port)).await?.peekable();
     let mut attempts = FuturesUnordered::new();
     loop {

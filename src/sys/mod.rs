@@ -11,7 +11,6 @@ pub mod random;
 pub mod ranges;
 pub mod signals;
 pub mod spawn;
-pub mod static_glibc;
 pub mod tree;
 pub mod user;
 

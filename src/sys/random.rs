@@ -3,7 +3,7 @@
 use rustix::rand::{GetRandomFlags, getrandom};
 use uuid::{Builder, Uuid};
 
-/// In a static binary `Uuid::new_v4` needs /dev/urandom, which a chroot may lack.
+/// With a static glibc, `Uuid::new_v4` needs /dev/urandom, which a chroot may lack.
 pub fn uuid() -> Uuid {
     let mut bytes = [0; 16];
     getrandom(&mut bytes, GetRandomFlags::empty()).expect("Linux fills a request this small");

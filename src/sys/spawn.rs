@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::{io, ptr};
 
 /// Room for `execvpe`, which builds a path on the stack, and for a preloaded library that wraps it.
-const STACK_WORDS: usize = if cfg!(static_glibc) { 2 * 1024 } else { 8 * 1024 };
+const STACK_WORDS: usize = 8 * 1024;
 
 struct Launch<'a> {
     arguments: Vec<*const c_char>,

@@ -27,6 +27,5 @@ pub fn host() -> String {
 }
 
 fn account() -> Option<User> {
-    super::static_glibc::prepare_lookup();
     User::from_uid(geteuid()).ok().flatten()
 }
