@@ -44,6 +44,8 @@ mod prelude {
 
 mod acquire;
 mod arguments;
+mod connecting_postgres;
+mod connecting_redis;
 mod faults;
 mod files;
 mod job;
