@@ -2,7 +2,7 @@
 
 use super::{Result, plainly, print, run, success};
 use crate::cli::{AcquireArgs, StoreArgs};
-use crate::job::door::{Verdict, Visit};
+use crate::job::control_socket::{Connection, Reply};
 use crate::job::{Extent, Plan, Work};
 use crate::lock::OnLost;
 use crate::model::outcome::Kind;
@@ -34,7 +34,7 @@ fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
         process::outlive_parent();
         // Out of the script's session, so that its Ctrl-C or hang-up does not end the lock early.
         let _ = rustix::process::setsid();
-        descriptors::let_go_of_inherited(None);
+        descriptors::redirect_inherited_to_null(None);
         let _ = { announce }.write_all(format!("{handle}\n").as_bytes());
     };
     let mut reporter = run::reporter(&args.output);
@@ -72,10 +72,10 @@ pub fn release(handle: &str) -> Result {
     let token = token.ok_or_else(|| {
         Kind::Usage.because("that is not a handle; pass what `lockrun acquire` printed")
     })?;
-    match block_on(async { Visit::knock(token).await.0 })? {
-        Verdict::Released => Ok(success()),
-        Verdict::Denied => Err(Kind::Unavailable.because("another user acquired this lock; release it as that user or as root")),
-        Verdict::Lapsed | Verdict::Welcome => Err(Kind::Lost.because(
+    match block_on(async { Connection::open(token).await.0 })? {
+        Reply::Released => Ok(success()),
+        Reply::Denied => Err(Kind::Unavailable.because("another user acquired this lock; release it as that user or as root")),
+        Reply::Ended | Reply::Accepted => Err(Kind::Lost.because(
             "the lock had already ended (it ran out, was lost, stopped or released, or was acquired on another host), \
              so the section may have run unprotected",
         )),

@@ -8,7 +8,6 @@ use crate::model::outcome::{ExitCodes, Kind};
 use crate::report::{self, Reporter};
 use crate::settings::{Flags, Settings};
 use crate::sys::Exit;
-use std::mem::ManuallyDrop;
 use std::path::Path;
 
 pub fn run(lock: LockArgs, job: JobArgs, store: StoreArgs, output: OutputArgs) -> Exit {
@@ -27,11 +26,7 @@ pub fn reporter(output: &OutputArgs) -> Reporter {
 }
 
 pub fn carry_out(plan: Result<Plan>, mut reporter: Reporter, on_holding: &dyn Fn(&str)) -> Exit {
-    let result = plan.and_then(|plan| {
-        // Freeing it after the fork would cost a page fault for each part.
-        let plan = ManuallyDrop::new(plan);
-        Ok(front::run(&plan, &mut reporter, on_holding)?)
-    });
+    let result = plan.and_then(|plan| Ok(front::run(&plan, &mut reporter, on_holding)?));
     conclude(reporter, result)
 }
 

@@ -1,11 +1,11 @@
 //! A command that lockrun started, and everything that it starts in turn.
 
+use super::control_socket::ControlSocket;
 use super::decide::{Event, Target};
-use super::door::{Door, Guests};
 use super::group::{Group, Placement};
 use super::inbox::Inbox;
-use super::keeper::Birth;
-use super::link::Note;
+use super::link::{KeeperInit, ToFront};
+use super::nested_calls::NestedCalls;
 use super::supervisor::Job;
 use crate::model::outcome::{Kind, Outcome};
 use crate::sys::kill_switch::KillSwitch;
@@ -21,9 +21,9 @@ pub struct Child {
     pub pid: Pid,
     group: Pid,
     placement: Placement,
-    birth: Birth,
+    init: KeeperInit,
     tree: Tree,
-    guests: Guests,
+    nested_calls: NestedCalls,
     has_ended: bool,
     /// Stopped by job control, as opposed to by us.
     is_suspended: bool,
@@ -36,18 +36,18 @@ impl Child {
         command: &[OsString],
         variables: &[(&str, String)],
         group: Group,
-        door: Option<Door>,
-        birth: Birth,
+        socket: Option<ControlSocket>,
+        init: KeeperInit,
     ) -> Result<Self, Outcome> {
-        let pid = spawn(command, variables, group.id, &birth.inherited)
+        let pid = spawn(command, variables, group.id, &init.inherited)
             .map_err(|error| cannot_run(&command[0], &error))?;
         Ok(Self {
             pid,
             group: group.id,
             placement: group.placement,
-            birth,
+            init,
             tree: Tree::of_descendants(),
-            guests: Guests::new(door),
+            nested_calls: NestedCalls::new(socket),
             has_ended: false,
             is_suspended: false,
             is_frozen: false,
@@ -61,14 +61,14 @@ impl Child {
 
     fn on_change(&mut self, change: Change) -> Option<Event> {
         if std::mem::take(&mut self.is_suspended) {
-            let _ = signals::send(self.birth.front, SIGCONT);
+            let _ = signals::send(self.init.front, SIGCONT);
         }
         match change {
             Change::Ended(exit) => {
                 self.has_ended = true;
                 return Some(Event::CommandEnded {
                     exit,
-                    guests: self.guests.any_among(&mut self.tree),
+                    nested_calls: self.nested_calls.any_among(&mut self.tree),
                 });
             }
             // Some programs answer Ctrl-Z by tidying up and sending themselves SIGSTOP.
@@ -76,7 +76,7 @@ impl Child {
                 if signals::suspends(signal) || self.has_job_control() && !self.is_frozen =>
             {
                 self.is_suspended = true;
-                self.birth.link.send(&Note::Suspend { signal, command: Some(self.pid) });
+                self.init.link.send(&ToFront::Suspend { signal, command: Some(self.pid) });
             }
             Change::Stopped(_) | Change::Continued => {}
         }
@@ -97,7 +97,7 @@ impl Job for Child {
         match (target, self.placement) {
             (Target::Command, _) => denied(self.pid).then_some(self.pid),
             (Target::Group, _) => denied(-self.group).then_some(self.pid),
-            (Target::Strays, _) => self.tree.send(signal, Some(self.group)),
+            (Target::OutsideGroup, _) => self.tree.send(signal, Some(self.group)),
             // The group first, since that takes no search.
             (Target::Tree, Placement::Own) if signal != SIGCONT => {
                 denied(-self.group);
@@ -120,21 +120,21 @@ impl Job for Child {
             }
         }
         if self.has_ended {
-            events.extend(self.guests.is_empty().then_some(Event::GuestsGone));
+            events.extend(self.nested_calls.is_empty().then_some(Event::NestedCallsEnded));
             // Orphans become our children, so having none means that nothing is left.
             events.extend((!process::has_children()).then_some(Event::AllGone));
         }
         events
     }
 
-    async fn stirred(&mut self) {
-        self.guests.come_or_go().await;
+    async fn changed(&mut self) {
+        self.nested_calls.changed().await;
     }
 
     fn interpret(&self, signal: Signal, to_group: bool, inbox: &Inbox) -> Event {
         let command_has_left = !self.has_ended && process::group_of(self.pid) != Some(self.group);
-        // A keeper that could not leave the caller's group hears what is sent to it.
-        let sent_to_each = self.group != 0 && inbox.also_heard(signal);
+        // A keeper that could not leave the caller's group gets that group's signals too.
+        let sent_to_each = self.group != 0 && inbox.also_received(signal);
         let target = match self.placement {
             _ if !to_group || sent_to_each || command_has_left => Some(Target::Command),
             Placement::Own => Some(Target::Group),
@@ -143,22 +143,22 @@ impl Job for Child {
         Event::Signal { signal, target, fatal: inbox.is_fatal(signal) }
     }
 
-    fn settle(&mut self) {
-        // As timeout(1) and setsid(1) do.
+    fn on_long_running(&mut self) {
+        // The command may have made a group of its own, as timeout(1) and setsid(1) do.
         if process::group_of(self.pid) == Some(self.pid) {
             self.kill_switches.extend(KillSwitch::arm(self.pid));
         }
-        self.birth.link.send(&Note::Settled);
+        self.init.link.send(&ToFront::LongRunning);
     }
 
-    fn refuse_suspension(&mut self) {
+    fn undo_suspension(&mut self) {
         if self.is_suspended && !self.is_frozen {
             self.send(Target::Group, SIGCONT);
         }
     }
 
-    fn dismiss_guests(&mut self) {
-        self.guests.dismiss();
+    fn close_nested_calls(&mut self) {
+        self.nested_calls.close();
     }
 }
 

@@ -1,6 +1,6 @@
-//! How a job ended, and what that is called.
+//! How a job ended, and the outcome that follows from it.
 
-use super::Plan;
+use super::plan::Plan;
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{Lease, duration};
 use crate::sys::Exit;

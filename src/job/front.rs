@@ -1,15 +1,15 @@
-//! The process that the caller sees. It relays signals, prints, and stands in for a dead keeper.
+//! The process that the caller sees. It relays signals, prints, and cleans up if the keeper dies.
 
-use super::keeper::{self, Birth};
-use super::link::{self, FrontEnd, Note, Order};
-use super::witness::Witness;
-use super::{Plan, Work};
+use super::keeper;
+use super::link::{self, FrontEnd, KeeperInit, ToFront, ToKeeper};
+use super::plan::{Plan, Work};
 use crate::lock::OnLost;
 use crate::model::Key;
 use crate::model::outcome::{Kind, Outcome};
 use crate::net::persist;
 use crate::report::Reporter;
 use crate::store::Claim;
+use crate::sys::group_probe::GroupProbe;
 use crate::sys::process::{self, Change, Descriptors, Pid};
 use crate::sys::signals::{self, Inherited, Received, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
 use crate::sys::tree::{self, Tree};
@@ -26,7 +26,7 @@ struct Front<'a> {
     on_holding: &'a dyn Fn(&str),
     link: FrontEnd,
     keeper: Pid,
-    witness: Option<Witness>,
+    probe: Option<GroupProbe>,
     /// What to kill if the keeper dies, and what to release then.
     job: Tree,
     keys: Cow<'a, [Key]>,
@@ -40,11 +40,15 @@ pub fn run(plan: &Plan, reporter: &mut Reporter, on_holding: &dyn Fn(&str)) -> i
     process::adopt_orphans()?;
     let job = Tree::of_future_descendants();
     let (link, keeper_end) = link::pair()?;
-    let birth =
-        Birth { link: keeper_end, front: process::id(), inherited, audience: reporter.audience() };
-    let keeper = process::fork(Descriptors::Shared, SIGCONT, || keeper::run(plan, birth))?;
+    let init = KeeperInit {
+        link: keeper_end,
+        front: process::id(),
+        inherited,
+        audience: reporter.audience(),
+    };
+    let keeper = process::fork(Descriptors::Shared, SIGCONT, || keeper::run(plan, init))?;
     let keys = Cow::from(&plan.request.claim.keys);
-    Front { plan, reporter, on_holding, link, keeper, witness: None, job, keys, outcome: None }
+    Front { plan, reporter, on_holding, link, keeper, probe: None, job, keys, outcome: None }
         .serve()
 }
 
@@ -63,42 +67,42 @@ impl Front<'_> {
                     _ => self.relay(received),
                 }
             }
-            while let Some(note) = self.link.receive() {
-                self.obey(note);
+            while let Some(message) = self.link.receive() {
+                self.handle(message);
             }
             if let Some(exit) = keeper_exit {
                 break exit;
             }
         };
-        if let Some(witness) = self.witness.take() {
-            witness.dismiss();
+        if let Some(probe) = self.probe.take() {
+            probe.stop();
         }
         match (self.outcome.take(), keeper_exit) {
             (Some(outcome), _) => Ok(outcome),
             (None, Exit::Code(_)) => Ok(Outcome::finished(keeper_exit)),
-            (None, Exit::Signal(signal)) => self.stand_in(signal),
+            (None, Exit::Signal(signal)) => self.clean_up_after_keeper(signal),
         }
     }
 
     fn relay(&self, Received { signal, sender, from_terminal }: Received) {
         if sender != process::id() && sender != self.keeper {
-            let witnessed = self.witness.as_ref().is_some_and(|witness| witness.got(signal));
-            self.link.send(&Order::Signal { signal, to_group: witnessed || from_terminal });
+            let probe_got_it = self.probe.as_ref().is_some_and(|probe| probe.got(signal));
+            self.link.send(&ToKeeper::Signal { signal, to_group: probe_got_it || from_terminal });
         }
     }
 
-    /// As PID 1 this also reaps strangers. Returns the keeper's exit, if it has ended.
+    /// As PID 1 this also reaps unrelated processes. Returns the keeper's exit, if it has ended.
     fn reap(&mut self) -> Option<Exit> {
         let mut keeper_exit = None;
         while let Some((pid, change)) = process::reap() {
-            match (change, self.witness.as_ref().filter(|witness| witness.pid == pid)) {
+            match (change, self.probe.as_ref().filter(|probe| probe.pid == pid)) {
                 (Change::Ended(exit), _) if pid == self.keeper => keeper_exit = Some(exit),
                 (Change::Stopped(_), _) if pid == self.keeper => drop(signals::send(pid, SIGCONT)),
-                (Change::Stopped(_), Some(witness)) => witness.resume(),
-                // It goes by lockrun's name, so whoever killed it meant lockrun.
+                (Change::Stopped(_), Some(probe)) => probe.resume(),
+                // `ps` shows the probe as lockrun, so whoever killed it meant to kill lockrun.
                 (Change::Ended(_), Some(_)) => {
-                    self.witness = None;
-                    self.link.send(&Order::Signal { signal: SIGKILL, to_group: false });
+                    self.probe = None;
+                    self.link.send(&ToKeeper::Signal { signal: SIGKILL, to_group: false });
                 }
                 _ => {}
             }
@@ -106,44 +110,46 @@ impl Front<'_> {
         keeper_exit
     }
 
-    fn obey(&mut self, note: Note) {
-        match note {
-            Note::Event(event, time) => self.reporter.event(&event, time),
-            Note::Progress(line) => self.reporter.progress(&line),
-            Note::Claiming(keys) => self.keys = keys.into(),
-            Note::Sync => {
+    fn handle(&mut self, message: ToFront) {
+        match message {
+            ToFront::Event(event, time) => self.reporter.event(&event, time),
+            ToFront::Progress(line) => self.reporter.progress(&line),
+            ToFront::Claiming(keys) => self.keys = keys.into(),
+            ToFront::Sync => {
                 let link = self.link;
-                self.reporter.flush_then(move || link.send(&Order::Synced));
+                self.reporter.flush_then(move || link.send(&ToKeeper::Synced));
             }
-            Note::Holding { handle } => {
+            ToFront::Holding { handle } => {
                 if let Work::Section(extent) = &self.plan.work {
                     self.job = extent.tree(process::id());
                 }
                 self.reporter.close_files();
                 (self.on_holding)(&handle);
             }
-            Note::Settled => {
-                self.witness = self.witness.take().or_else(|| Witness::start(self.keeper).ok());
+            ToFront::LongRunning => {
+                self.probe = self.probe.take().or_else(|| GroupProbe::start(self.keeper).ok());
                 // From here on, a pipe ends when the job closes it. A job that may start again needs ours.
                 if self.plan.request.on_lost != OnLost::Retry {
-                    descriptors::let_go_of_inherited(Some(io::stderr().as_raw_fd()));
+                    descriptors::redirect_inherited_to_null(Some(io::stderr().as_raw_fd()));
                 }
             }
-            Note::Suspend { signal, command } => self.suspend(signal, command),
-            Note::Done(outcome) => self.outcome = Some(outcome),
+            ToFront::Suspend { signal, command } => self.suspend(signal, command),
+            ToFront::Done(outcome) => self.outcome = Some(outcome),
         }
     }
 
-    /// Shows the caller's shell a stopped job, unless that is old news or no shell could resume it.
+    /// Suspends this process so that the caller's shell sees a stopped job, unless the command has
+    /// resumed since or no shell could resume us.
     fn suspend(&self, signal: Signal, command: Option<Pid>) {
         if command.is_none_or(tree::is_stopped) {
             let has_shell = !process::is_session_leaders(process::own_group());
-            self.link
-                .send(&Order::Awake { was_suspended: has_shell && signals::suspend_self(signal) });
+            self.link.send(&ToKeeper::Resumed {
+                was_suspended: has_shell && signals::suspend_self(signal),
+            });
         }
     }
 
-    fn stand_in(mut self, fatal: Signal) -> io::Result<Outcome> {
+    fn clean_up_after_keeper(mut self, fatal: Signal) -> io::Result<Outcome> {
         while !self.job.members().is_empty() {
             let pause = if self.job.send(SIGKILL, None).is_some() { 200 } else { 1 };
             std::thread::sleep(Duration::from_millis(pause));

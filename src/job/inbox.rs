@@ -1,8 +1,7 @@
 //! What reaches the keeper from outside, and what it sends back.
 
-use super::echo::Echoes;
-use super::keeper::Birth;
-use super::link::{KeeperEnd, Note, Order};
+use super::link::{KeeperEnd, KeeperInit, ToFront, ToKeeper};
+use super::signal_dedup::SignalDedup;
 use crate::lock::Observer;
 use crate::model::{Event, Micros};
 use crate::sys::clock::{Alarm, Moment};
@@ -11,44 +10,41 @@ use crate::sys::{process, readable};
 use std::cell::RefCell;
 use std::io;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::Notify;
 
 pub enum Input {
-    /// A child changed, the alarm rang, or the front died.
+    /// A child changed, the alarm went off, or the front died.
     Wake,
-    Order(Order),
+    Message(ToKeeper),
 }
 
 pub struct Inbox {
-    pub birth: Birth,
+    pub init: KeeperInit,
     pub alarm: Alarm,
-    pub lock_expected: Notify,
-    orders: AsyncFd<KeeperEnd>,
+    messages: AsyncFd<KeeperEnd>,
     signals: AsyncFd<Signals>,
-    echoes: RefCell<Echoes>,
+    dedup: RefCell<SignalDedup>,
 }
 
 impl Inbox {
-    pub fn new(birth: Birth) -> io::Result<Self> {
+    pub fn new(init: KeeperInit) -> io::Result<Self> {
         Ok(Self {
-            birth,
+            init,
             alarm: Alarm::new()?,
-            lock_expected: Notify::new(),
-            orders: readable(birth.link)?,
+            messages: readable(init.link)?,
             signals: readable(Signals::new()?)?,
-            echoes: RefCell::default(),
+            dedup: RefCell::default(),
         })
     }
 
-    pub fn send(&self, note: &Note) {
-        self.birth.link.send(note);
+    pub fn send(&self, message: &ToFront) {
+        self.init.link.send(message);
     }
 
     pub async fn next(&self) -> Input {
         loop {
             let input = tokio::select! {
                 biased;
-                Ok(mut ready) = self.orders.readable() => self.pending_order().map(Input::Order).or_else(|| {
+                Ok(mut ready) = self.messages.readable() => self.pending_message().map(Input::Message).or_else(|| {
                     ready.clear_ready();
                     None
                 }),
@@ -56,7 +52,7 @@ impl Inbox {
                     ready.clear_ready();
                     self.read_signals().then_some(Input::Wake)
                 }
-                signal = self.own_signal() => Some(Input::Order(Order::Signal { signal, to_group: false })),
+                signal = self.own_signal() => Some(Input::Message(ToKeeper::Signal { signal, to_group: false })),
             };
             if let Some(input) = input {
                 return input;
@@ -67,37 +63,37 @@ impl Inbox {
     /// A signal that was sent to the keeper and not to the front.
     async fn own_signal(&self) -> Signal {
         loop {
-            let due = self.echoes.borrow().next_due();
+            let due = self.dedup.borrow().next_due();
             let Some((at, signal)) = due else { return std::future::pending().await };
             tokio::time::sleep(at.remaining()).await;
-            if self.echoes.borrow_mut().is_keepers_own(signal, Moment::now()) {
+            if self.dedup.borrow_mut().is_keepers_own(signal, Moment::now()) {
                 return signal;
             }
         }
     }
 
-    pub fn pending_order(&self) -> Option<Order> {
-        let order = self.birth.link.receive()?;
-        if let Order::Signal { signal, .. } = order {
-            self.echoes.borrow_mut().relay(signal, Moment::now());
+    pub fn pending_message(&self) -> Option<ToKeeper> {
+        let message = self.init.link.receive()?;
+        if let ToKeeper::Signal { signal, .. } = message {
+            self.dedup.borrow_mut().record_relayed(signal, Moment::now());
         }
-        Some(order)
+        Some(message)
     }
 
     pub fn is_orphaned(&self) -> bool {
-        process::parent() != self.birth.front
+        process::parent() != self.init.front
     }
 
     /// Whether the keeper got this signal as well, which shows that it was not sent to a group.
-    pub fn also_heard(&self, signal: Signal) -> bool {
+    pub fn also_received(&self, signal: Signal) -> bool {
         self.read_signals();
-        self.echoes.borrow_mut().account_for(signal)
+        self.dedup.borrow_mut().take_direct(signal)
     }
 
     /// Whether the signal would have ended a command that had not started to handle it.
     pub fn is_fatal(&self, signal: Signal) -> bool {
         signal == SIGKILL
-            || signals::is_fatal_by_default(signal) && !self.birth.inherited.mutes(signal)
+            || signals::is_fatal_by_default(signal) && !self.init.inherited.mutes(signal)
     }
 
     fn read_signals(&self) -> bool {
@@ -107,7 +103,7 @@ impl Inbox {
                 SIGCHLD | SIGCONT => woken = true,
                 // The kernel's own, such as SIGIO, are not for the job.
                 _ if [0, process::id()].contains(&received.sender) => {}
-                other => self.echoes.borrow_mut().hear(other, Moment::now()),
+                other => self.dedup.borrow_mut().record_direct(other, Moment::now()),
             }
         }
         woken
@@ -116,24 +112,20 @@ impl Inbox {
 
 impl Observer for Inbox {
     fn listens(&self) -> bool {
-        self.birth.audience.events
+        self.init.audience.events
     }
 
     fn shows_progress(&self) -> bool {
-        self.birth.audience.progress
+        self.init.audience.progress
     }
 
     fn tell(&self, event: Event) {
         if self.listens() || event.is_warning() {
-            self.send(&Note::Event(event, Micros::local_now()));
+            self.send(&ToFront::Event(event, Micros::local_now()));
         }
     }
 
     fn show_progress(&self, line: String) {
-        self.send(&Note::Progress(line));
-    }
-
-    fn expect_lock(&self) {
-        self.lock_expected.notify_one();
+        self.send(&ToFront::Progress(line));
     }
 }

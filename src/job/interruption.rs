@@ -2,7 +2,7 @@
 
 use super::group::Placement;
 use super::inbox::{Inbox, Input};
-use super::link::{Note, Order};
+use super::link::{ToFront, ToKeeper};
 use crate::model::outcome::{Kind, Outcome};
 use crate::report::Audience;
 use crate::sys::clock::Moment;
@@ -12,7 +12,7 @@ use std::time::Duration;
 /// A waiter that is stopped wakes this often, so that it cannot hold up the line.
 const WAKE_WHILE_WAITING: Duration = Duration::from_secs(1);
 /// A front that is stopped, or whose stderr is blocked, must not delay the job for long.
-const SYNC_PATIENCE: Duration = Duration::from_millis(100);
+const SYNC_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub enum Interruption {
     Fatal(Signal),
@@ -24,7 +24,7 @@ pub async fn next(inbox: &Inbox) -> Interruption {
     inbox.alarm.set(Some(Moment::now() + WAKE_WHILE_WAITING));
     loop {
         let interruption = match inbox.next().await {
-            Input::Order(order) => caused_by(inbox, order),
+            Input::Message(message) => caused_by(inbox, message),
             Input::Wake => {
                 inbox.alarm.set(Some(Moment::now() + WAKE_WHILE_WAITING));
                 inbox.is_orphaned().then_some(Interruption::Fatal(SIGKILL))
@@ -36,50 +36,50 @@ pub async fn next(inbox: &Inbox) -> Interruption {
     }
 }
 
-fn caused_by(inbox: &Inbox, order: Order) -> Option<Interruption> {
-    let Order::Signal { signal, .. } = order else { return None };
-    let suspends = signals::suspends(signal) && !inbox.birth.inherited.mutes(signal);
+fn caused_by(inbox: &Inbox, message: ToKeeper) -> Option<Interruption> {
+    let ToKeeper::Signal { signal, .. } = message else { return None };
+    let suspends = signals::suspends(signal) && !inbox.init.inherited.mutes(signal);
     inbox
         .is_fatal(signal)
         .then_some(Interruption::Fatal(signal))
         .or(suspends.then_some(Interruption::Suspend(signal)))
 }
 
-/// Before a job starts, hears of any signal that came first, and lets the front finish printing.
-pub async fn last_call(
+/// Before a job starts, collects any signal that came first, and lets the front finish printing.
+pub async fn check_before_start(
     inbox: &Inbox,
     placement: Placement,
     began: Moment,
 ) -> Result<(), Interruption> {
-    let Audience { narration, progress, .. } = inbox.birth.audience;
+    let Audience { narration, progress, .. } = inbox.init.audience;
     let took_a_while = began.elapsed() > Duration::from_millis(1);
     if narration || took_a_while && (progress || placement.is_callers()) {
-        inbox.send(&Note::Sync);
+        inbox.send(&ToFront::Sync);
         let synced = async {
             loop {
                 match inbox.next().await {
-                    Input::Order(Order::Synced) => return Ok(()),
-                    Input::Order(order) => caused_by(inbox, order).map_or(Ok(()), Err)?,
+                    Input::Message(ToKeeper::Synced) => return Ok(()),
+                    Input::Message(message) => caused_by(inbox, message).map_or(Ok(()), Err)?,
                     Input::Wake => {}
                 }
             }
         };
-        tokio::time::timeout(SYNC_PATIENCE, synced).await.unwrap_or(Ok(()))?;
+        tokio::time::timeout(SYNC_TIMEOUT, synced).await.unwrap_or(Ok(()))?;
     }
     let orphaned = inbox.is_orphaned().then_some(Interruption::Fatal(SIGKILL));
-    let pending =
-        std::iter::from_fn(|| inbox.pending_order()).find_map(|order| caused_by(inbox, order));
+    let pending = std::iter::from_fn(|| inbox.pending_message())
+        .find_map(|message| caused_by(inbox, message));
     orphaned.or(pending).map_or(Ok(()), Err)
 }
 
 /// A suspended waiter has left the line, and starts no job.
 pub async fn suspend(inbox: &Inbox, signal: Signal) -> Option<Outcome> {
     inbox.alarm.set(None);
-    inbox.send(&Note::Suspend { signal, command: None });
+    inbox.send(&ToFront::Suspend { signal, command: None });
     while !inbox.is_orphaned() {
         match inbox.next().await {
-            Input::Order(Order::Awake { .. }) => return None,
-            Input::Order(Order::Signal { signal, .. }) if inbox.is_fatal(signal) => {
+            Input::Message(ToKeeper::Resumed { .. }) => return None,
+            Input::Message(ToKeeper::Signal { signal, .. }) if inbox.is_fatal(signal) => {
                 return Some(outcome(signal));
             }
             _ => {}

@@ -2,8 +2,9 @@
 
 use crate::model::outcome::Outcome;
 use crate::model::{Event, Key, Micros};
+use crate::report::Audience;
 use crate::sys::process::Pid;
-use crate::sys::signals::Signal;
+use crate::sys::signals::{Inherited, Signal};
 use rustix::net::{RecvFlags, SendFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,22 +13,31 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixDatagram;
 
-/// From the keeper.
+/// What the keeper inherits from the front.
+#[derive(Clone, Copy)]
+pub struct KeeperInit {
+    pub link: KeeperEnd,
+    pub front: Pid,
+    pub inherited: Inherited,
+    pub audience: Audience,
+}
+
 #[derive(Serialize, Deserialize)]
-pub enum Note {
+pub enum ToFront {
     Event(Event, Micros),
     Progress(String),
     /// The keys that a nested call really takes.
     Claiming(Vec<Key>),
-    /// Asks for `Order::Synced`, after every signal so far and everything there is to print.
+    /// The front answers `Synced` once it has relayed every signal so far and printed everything.
     Sync,
     /// `acquire` has its lock.
     Holding {
         handle: String,
     },
-    /// The job has lasted long enough to be worth a witness.
-    Settled,
-    /// The front should be suspended too: like this command, or because it was asked while waiting.
+    /// The job has run long enough to be worth starting the group probe for.
+    LongRunning,
+    /// The front should suspend itself, because `command` was suspended or, with no command yet,
+    /// because the signal came during the wait.
     Suspend {
         signal: Signal,
         command: Option<Pid>,
@@ -35,16 +45,15 @@ pub enum Note {
     Done(Outcome),
 }
 
-/// From the front.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum ToKeeper {
     Signal {
         signal: Signal,
         to_group: bool,
     },
     Synced,
-    /// Answers `Note::Suspend`.
-    Awake {
+    /// Answers `ToFront::Suspend`.
+    Resumed {
         was_suspended: bool,
     },
 }
@@ -52,8 +61,8 @@ pub enum Order {
 /// An end is never closed: the two processes share their descriptors.
 pub struct End<Out, In>(&'static UnixDatagram, PhantomData<fn(Out) -> In>);
 
-pub type FrontEnd = End<Order, Note>;
-pub type KeeperEnd = End<Note, Order>;
+pub type FrontEnd = End<ToKeeper, ToFront>;
+pub type KeeperEnd = End<ToFront, ToKeeper>;
 
 pub fn pair() -> io::Result<(FrontEnd, KeeperEnd)> {
     let (front, keeper) = Box::leak(Box::new(UnixDatagram::pair()?));
@@ -66,7 +75,7 @@ impl<Out: Serialize, In: DeserializeOwned> End<Out, In> {
         self.send_with(message, SendFlags::DONTWAIT);
     }
 
-    pub fn send_surely(self, message: &Out) {
+    pub fn send_blocking(self, message: &Out) {
         self.send_with(message, SendFlags::empty());
     }
 

@@ -5,9 +5,8 @@
 //! share their descriptors, so the lock outlives either.
 
 mod child;
+pub mod control_socket;
 mod decide;
-pub mod door;
-mod echo;
 mod ending;
 pub mod front;
 mod group;
@@ -15,39 +14,12 @@ mod inbox;
 mod interruption;
 mod keeper;
 mod link;
+mod nested_calls;
 mod nesting;
-mod parting;
+mod plan;
+mod release;
 mod section;
+mod signal_dedup;
 mod supervisor;
-mod witness;
 
-pub use section::Extent;
-
-use crate::lock::Request;
-use std::ffi::OsString;
-use std::time::Duration;
-
-/// What the lock protects.
-pub enum Work {
-    Command(Vec<OsString>),
-    /// Part of a script, after `acquire`.
-    Section(Extent),
-}
-
-impl Work {
-    /// Returns if there is nothing left to protect.
-    async fn is_moot(&self) {
-        match self {
-            Self::Section(extent) => extent.has_passed().await,
-            Self::Command(_) => std::future::pending().await,
-        }
-    }
-}
-
-pub struct Plan {
-    pub request: Request,
-    pub work: Work,
-    pub grace: Duration,
-    pub max_runtime: Option<Duration>,
-    pub wait_all: bool,
-}
+pub use plan::{Extent, Plan, Work};

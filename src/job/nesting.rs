@@ -2,7 +2,7 @@
 //!
 //! It takes a lock named after the outer hold instead, so that such calls exclude one another.
 
-use super::door::{Verdict, Visit};
+use super::control_socket::{Connection, Reply};
 use crate::lock::Request;
 use crate::model::{Key, Micros};
 use anyhow::{Result, ensure};
@@ -15,7 +15,7 @@ const VARIABLE: &str = "LOCKRUN_HELD";
 pub struct Nesting {
     /// The keys to take from the store.
     pub keys: Vec<Key>,
-    outer_holds: HashMap<String, Visit>,
+    outer_holds: HashMap<String, Connection>,
     /// Set if every key is nested. A newer fence would shut the outer job out of its resource.
     outer_fence: Option<Micros>,
 }
@@ -33,10 +33,10 @@ impl Nesting {
                     continue;
                 }
                 if !outer_holds.contains_key(token) {
-                    let (Verdict::Welcome, Some(visit)) = Visit::knock(token).await else {
+                    let (Reply::Accepted, Some(connection)) = Connection::open(token).await else {
                         continue;
                     };
-                    outer_holds.insert(token.to_owned(), visit);
+                    outer_holds.insert(token.to_owned(), connection);
                 }
                 ensure!(
                     mode == "exclusive" || request.claim.owner.mode.is_shared(),
@@ -61,7 +61,7 @@ impl Nesting {
         if self.outer_holds.is_empty() {
             return std::future::pending().await;
         }
-        select_all(self.outer_holds.values().map(|visit| Box::pin(visit.dismissed()))).await;
+        select_all(self.outer_holds.values().map(|connection| Box::pin(connection.closed()))).await;
     }
 
     /// The variable that tells our own job's nested calls about this hold.

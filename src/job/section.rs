@@ -1,61 +1,25 @@
 //! What `acquire` protects: a process that lockrun did not start, or a span of time.
 
+use super::control_socket::{Client, ControlSocket, Reply};
 use super::decide::{Event, Target};
-use super::door::{Caller, Door, Verdict};
 use super::inbox::Inbox;
+use super::plan::Extent;
 use super::supervisor::Job;
 use crate::lock::renewal::Report;
 use crate::sys::clock::Moment;
-use crate::sys::process::{self, Pid};
-use crate::sys::signals::{self, SIGKILL, SIGTERM, Signal};
+use crate::sys::process::Pid;
+use crate::sys::signals::{SIGKILL, SIGTERM, Signal};
 use crate::sys::tree::Tree;
 use crate::sys::{Exit, readable};
 use async_trait::async_trait;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 use tokio::io::unix::AsyncFd;
 use tokio::time::sleep;
 
-/// These processes are not our children, so no signal tells of their end.
-const LOOK_EVERY: Duration = Duration::from_millis(10);
-
-/// How far a section reaches, unless it is released first.
-pub enum Extent {
-    /// To the end of this process, of which `exit` tells.
-    Process {
-        pid: Pid,
-        exit: OwnedFd,
-    },
-    Span(Duration),
-}
-
-impl Extent {
-    /// Fails unless we may stop the process.
-    pub fn of_process(pid: Pid) -> io::Result<Self> {
-        signals::send(pid, 0)?;
-        Ok(Self::Process { pid, exit: process::watch(pid)? })
-    }
-
-    /// The processes to stop if the lock is lost.
-    pub(super) fn tree(&self, front: Pid) -> Tree {
-        match self {
-            Self::Process { pid, .. } => Tree::rooted_at(*pid, front),
-            Self::Span(_) => Tree::default(),
-        }
-    }
-
-    /// For use before the lock is held, when a span has yet to begin.
-    pub(super) async fn has_passed(&self) {
-        if let Self::Process { exit, .. } = self
-            && let Ok(exit) = readable(exit.as_fd())
-            && exit.readable().await.is_ok()
-        {
-            return;
-        }
-        std::future::pending().await
-    }
-}
+/// These processes are not our children, so no SIGCHLD comes when they end.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 enum End {
     Exit(AsyncFd<OwnedFd>),
@@ -63,29 +27,29 @@ enum End {
 }
 
 pub struct Section {
-    door: Door,
+    socket: ControlSocket,
     end: End,
     tree: Tree,
-    releaser: Option<Caller>,
+    releaser: Option<Client>,
     is_over: bool,
     is_stopping: bool,
-    has_told: bool,
+    end_reported: bool,
 }
 
 impl Section {
-    pub fn new(extent: &Extent, door: Door, front: Pid) -> io::Result<Self> {
+    pub fn new(extent: &Extent, socket: ControlSocket, front: Pid) -> io::Result<Self> {
         let end = match extent {
             Extent::Process { exit, .. } => End::Exit(readable(exit.try_clone()?)?),
             Extent::Span(span) => End::Time(Moment::now() + *span),
         };
         Ok(Self {
-            door,
+            socket,
             end,
             tree: extent.tree(front),
             releaser: None,
             is_over: false,
             is_stopping: false,
-            has_told: false,
+            end_reported: false,
         })
     }
 }
@@ -95,19 +59,19 @@ impl Job for Section {
     fn send(&mut self, _: Target, signal: Signal) -> Option<Pid> {
         self.is_stopping |= matches!(signal, SIGTERM | SIGKILL);
         // What a script does after its section is not ours to stop.
-        if self.has_told { None } else { self.tree.send(signal, None) }
+        if self.end_reported { None } else { self.tree.send(signal, None) }
     }
 
     fn poll(&mut self) -> Vec<Event> {
         let has_ended =
             if self.is_stopping { self.tree.members().is_empty() } else { self.is_over };
-        if !has_ended || std::mem::replace(&mut self.has_told, true) {
+        if !has_ended || std::mem::replace(&mut self.end_reported, true) {
             return Vec::new();
         }
-        vec![Event::CommandEnded { exit: Exit::SUCCESS, guests: false }, Event::AllGone]
+        vec![Event::CommandEnded { exit: Exit::SUCCESS, nested_calls: false }, Event::AllGone]
     }
 
-    async fn stirred(&mut self) {
+    async fn changed(&mut self) {
         let end = async {
             match &self.end {
                 End::Exit(process) => drop(process.readable().await),
@@ -115,13 +79,13 @@ impl Job for Section {
             }
         };
         tokio::select! {
-            () = sleep(LOOK_EVERY), if self.is_stopping => {}
+            () = sleep(POLL_INTERVAL), if self.is_stopping => {}
             () = end, if !self.is_over => self.is_over = true,
-            caller = self.door.next_caller() => match (caller.is_trusted(), self.is_stopping || self.is_over) {
-                (false, _) => caller.answer(Verdict::Denied),
+            client = self.socket.accept() => match (client.is_trusted(), self.is_stopping || self.is_over) {
+                (false, _) => client.answer(Reply::Denied),
                 // A script that is being stopped may call `release` from a trap, and must not hang there.
-                (true, true) => caller.answer(Verdict::Lapsed),
-                (true, false) => (self.releaser, self.is_over) = (Some(caller), true),
+                (true, true) => client.answer(Reply::Ended),
+                (true, false) => (self.releaser, self.is_over) = (Some(client), true),
             },
         }
     }
@@ -130,9 +94,9 @@ impl Job for Section {
         if inbox.is_fatal(signal) { Event::Lock(Report::StopRequested) } else { Event::Tick }
     }
 
-    fn conclude(&mut self, verdict: Verdict) {
+    fn conclude(&mut self, reply: Reply) {
         if let Some(releaser) = self.releaser.take() {
-            releaser.answer(verdict);
+            releaser.answer(reply);
         }
     }
 }

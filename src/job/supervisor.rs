@@ -1,12 +1,12 @@
 //! The event loop around a job. It gathers events, asks `decide`, and carries out the answer.
 
-use super::Plan;
+use super::control_socket::Reply;
 use super::decide::{Action, Decider, Event, Rules, Target};
-use super::door::Verdict;
 use super::ending::Ending;
 use super::inbox::{Inbox, Input};
-use super::link::Order;
+use super::link::ToKeeper;
 use super::nesting::Nesting;
+use super::plan::Plan;
 use crate::lock::Observer;
 use crate::lock::renewal::{self, Report};
 use crate::model;
@@ -19,8 +19,8 @@ use async_trait::async_trait;
 use std::pin::pin;
 use std::time::Duration;
 
-/// A job that ends sooner than this never pays for a witness or a second connection.
-const SETTLE: Duration = Duration::from_millis(10);
+/// A job that ends sooner than this never pays for the group probe or a second connection.
+const SHORT_JOB: Duration = Duration::from_millis(10);
 
 /// What a lock protects, as the supervisor sees it.
 #[async_trait(?Send)]
@@ -29,17 +29,18 @@ pub trait Job {
     fn send(&mut self, target: Target, signal: Signal) -> Option<Pid>;
     /// What has happened to the job since the last call.
     fn poll(&mut self) -> Vec<Event>;
-    /// Returns when `poll` may have news that no signal announces.
-    async fn stirred(&mut self);
+    /// Completes when `poll` may have something new that no SIGCHLD announces.
+    async fn changed(&mut self);
     /// What a signal to lockrun means for this job.
     fn interpret(&self, signal: Signal, to_group: bool, inbox: &Inbox) -> Event;
-    /// The job has outlasted `SETTLE`.
-    fn settle(&mut self) {}
-    /// The front could not be suspended. Without lockrun, the kernel would have refused the job too.
-    fn refuse_suspension(&mut self) {}
-    fn dismiss_guests(&mut self) {}
+    /// The job has outlasted `SHORT_JOB`.
+    fn on_long_running(&mut self) {}
+    /// Resumes a suspended job because the front could not be suspended. Without lockrun, the
+    /// kernel would not have suspended the job either.
+    fn undo_suspension(&mut self) {}
+    fn close_nested_calls(&mut self) {}
     /// The lock has been given up.
-    fn conclude(&mut self, _verdict: Verdict) {}
+    fn conclude(&mut self, _reply: Reply) {}
 }
 
 pub struct Supervisor<'a> {
@@ -67,8 +68,8 @@ impl<'a> Supervisor<'a> {
         let (reports, mut reported) = tokio::sync::mpsc::unbounded_channel();
         let mut renewing =
             pin!(renewal::keep(store, lease, on_lost, |report| drop(reports.send(report))));
-        let mut settling = pin!(tokio::time::sleep(SETTLE));
-        let (mut settled, mut outer_ended, mut orphaned) = (false, false, false);
+        let mut short_job_over = pin!(tokio::time::sleep(SHORT_JOB));
+        let (mut is_long_running, mut outer_ended, mut orphaned) = (false, false, false);
         let mut events = vec![Event::Tick];
         loop {
             let now = Moment::now();
@@ -85,16 +86,16 @@ impl<'a> Supervisor<'a> {
                 biased;
                 Some(report) = reported.recv() => events.push(Event::Lock(report)),
                 input = self.inbox.next() => events.extend(self.on_input(input)),
-                () = self.job.stirred() => {}
+                () = self.job.changed() => {}
                 () = nesting.outer_lock_ended(), if !outer_ended => {
                     outer_ended = true;
                     events.push(Event::Lock(Report::Lost("the lockrun that this call was nested in has ended".into())));
                 }
-                () = &mut settling, if !settled => {
-                    settled = true;
-                    self.job.settle();
+                () = &mut short_job_over, if !is_long_running => {
+                    is_long_running = true;
+                    self.job.on_long_running();
                 }
-                never = &mut renewing, if settled => match never {},
+                never = &mut renewing, if is_long_running => match never {},
             }
             if self.inbox.is_orphaned() && !std::mem::replace(&mut orphaned, true) {
                 events.push(Event::Signal { signal: SIGKILL, target: None, fatal: true });
@@ -106,11 +107,13 @@ impl<'a> Supervisor<'a> {
 
     fn on_input(&mut self, input: Input) -> Option<Event> {
         match input {
-            Input::Order(Order::Signal { signal, to_group }) => {
+            Input::Message(ToKeeper::Signal { signal, to_group }) => {
                 return Some(self.job.interpret(signal, to_group, self.inbox));
             }
-            Input::Order(Order::Awake { was_suspended: false }) => self.job.refuse_suspension(),
-            Input::Order(Order::Synced | Order::Awake { .. }) | Input::Wake => {}
+            Input::Message(ToKeeper::Resumed { was_suspended: false }) => {
+                self.job.undo_suspension()
+            }
+            Input::Message(ToKeeper::Synced | ToKeeper::Resumed { .. }) | Input::Wake => {}
         }
         None
     }
@@ -127,7 +130,7 @@ impl<'a> Supervisor<'a> {
                     self.inbox.tell(model::Event::Warning { message });
                 }
             }
-            Action::DismissGuests => self.job.dismiss_guests(),
+            Action::CloseNestedCalls => self.job.close_nested_calls(),
             Action::Narrate(message) => self.inbox.tell(model::Event::Notice { message }),
             Action::Warn(message) => self.inbox.tell(model::Event::Warning { message }),
         }

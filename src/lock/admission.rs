@@ -21,7 +21,6 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 pub struct Admitted {
     pub fence: Micros,
     pub lease: Lease,
-    pub has_waited: bool,
 }
 
 pub struct Admission<'a> {
@@ -87,7 +86,6 @@ impl<'a> Admission<'a> {
             _ if self.request.replace => Line::CutIn,
             _ => Line::Join,
         };
-        self.observer.expect_lock();
         let lease = Lease { sent: Moment::now(), ttl: self.request.claim.ttl };
         match within(self.patience(), self.store.take(line)).await? {
             Take::Taken { fence } => self.start(fence, lease).await,
@@ -168,7 +166,7 @@ impl<'a> Admission<'a> {
             return Ok(None);
         }
         let lease = self.freshen(lease).await?;
-        Ok(Some(Ok(Admitted { fence, lease, has_waited: self.has_waited })))
+        Ok(Some(Ok(Admitted { fence, lease })))
     }
 
     /// Connecting and reading records may have used up much of a short lease.

@@ -9,6 +9,4 @@ pub trait Observer {
     fn shows_progress(&self) -> bool;
     fn tell(&self, event: Event);
     fn show_progress(&self, line: String);
-    /// A request for the lock is about to go out.
-    fn expect_lock(&self);
 }

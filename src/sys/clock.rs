@@ -1,6 +1,6 @@
 //! The clock that deadlines use. It never jumps, and it counts time spent suspended.
 
-use super::check;
+use super::errno::check;
 use rustix::time::{ClockId, clock_gettime};
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -40,11 +40,11 @@ impl Sub for Moment {
     }
 }
 
-/// A timer that rings with SIGCONT, so that it also wakes a process that has been stopped.
+/// A timer that sends SIGCONT, so that it also wakes a process that has been stopped.
 pub struct Alarm(libc::timer_t);
 
 impl Alarm {
-    /// A SIGSTOP discards a pending SIGCONT, so the alarm rings until it is set again.
+    /// A SIGSTOP discards a pending SIGCONT, so the alarm repeats until it is set again.
     const REPEAT: Duration = Duration::from_millis(100);
 
     pub fn new() -> io::Result<Self> {

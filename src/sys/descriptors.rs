@@ -21,7 +21,7 @@ pub(super) fn all_open() -> Vec<RawFd> {
 }
 
 /// Points the inherited descriptors at /dev/null, so that nobody waits for lockrun to close a pipe.
-pub fn let_go_of_inherited(keep: Option<RawFd>) {
+pub fn redirect_inherited_to_null(keep: Option<RawFd>) {
     let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") else {
         return;
     };

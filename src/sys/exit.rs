@@ -1,6 +1,5 @@
 //! How a process ended.
 
-use super::process;
 use super::signals::{self, Signal};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -28,7 +27,8 @@ impl Exit {
             // PID 1 survives this, and reports 128+n instead.
             signals::take_default_action(signal);
         }
-        process::exit(self.code())
+        // SAFETY: `_exit` takes no pointers. It does not wait for a hung name lookup, as `exit` may.
+        unsafe { libc::_exit(self.code().into()) }
     }
 }
 

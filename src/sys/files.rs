@@ -1,6 +1,6 @@
 //! Opening files where other users can plant links, and asking the kernel who uses them.
 
-use super::check;
+use super::errno::check;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use std::fs::File;

@@ -3,7 +3,7 @@
 //! Closing one end of a pipe signals the owner of the other. Both ends are armed with SIGKILL, so
 //! it does not matter which the kernel closes first, and the job holds neither.
 
-use super::check;
+use super::errno::check;
 use super::process::Pid;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};

@@ -1,7 +1,8 @@
 //! Making, reaping and ending lockrun's own processes.
 
+use super::errno::check;
+use super::exit::Exit;
 use super::signals::{self, Signal};
-use super::{Exit, check};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use std::io;
@@ -25,7 +26,7 @@ pub fn group_of(pid: Pid) -> Option<Pid> {
     nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pid))).ok().map(|group| group.as_raw())
 }
 
-/// Whether no shell stands above the process group to resume it once it is suspended.
+/// Whether this is the session leader's process group, which no shell resumes if it is suspended.
 pub fn is_session_leaders(group: Pid) -> bool {
     nix::unistd::getsid(None).is_ok_and(|session| session.as_raw() == group)
 }
@@ -35,9 +36,13 @@ pub fn has_terminal() -> bool {
     rustix::fs::open("/dev/tty", flags, Mode::empty()).is_ok()
 }
 
-pub fn exit(code: u8) -> ! {
-    // SAFETY: `_exit` takes no pointers. It does not wait for a hung name lookup, as `exit` may.
-    unsafe { libc::_exit(code.into()) }
+/// Fails unless /proc shows this process.
+pub fn require_proc() -> io::Result<()> {
+    rustix::fs::access("/proc/self/stat", rustix::fs::Access::EXISTS).map_err(|error| {
+        io::Error::other(format!(
+            "cannot read /proc/self: {error}; mount /proc, which lockrun needs to find a job's processes"
+        ))
+    })
 }
 
 pub enum Descriptors {
@@ -47,9 +52,28 @@ pub enum Descriptors {
 }
 
 /// Runs `body` in a child, which gets `on_orphaned` if this process dies.
-///
-/// Once this process has other threads, `body` must not allocate or lock.
+/// Fails if this process has other threads.
 pub fn fork(
+    descriptors: Descriptors,
+    on_orphaned: Signal,
+    body: impl FnOnce() -> Exit,
+) -> io::Result<Pid> {
+    require_proc()?;
+    let stat = procfs::process::Process::myself().and_then(|myself| myself.stat());
+    if stat.map_err(io::Error::other)?.num_threads > 1 {
+        return Err(io::Error::other(
+            "cannot fork, because a thread is already running; a preloaded library may have started it",
+        ));
+    }
+    // SAFETY: this is the only thread, so no other can have started since the check.
+    unsafe { fork_unchecked(descriptors, on_orphaned, body) }
+}
+
+/// # Safety
+///
+/// If this process has other threads, `body` must not allocate or lock. The child gets their
+/// locks and their half-changed data, but not the threads.
+pub(super) unsafe fn fork_unchecked(
     descriptors: Descriptors,
     on_orphaned: Signal,
     body: impl FnOnce() -> Exit,
@@ -93,7 +117,7 @@ fn set_parent_death_signal(signal: Signal) {
     unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong) };
 }
 
-/// Makes orphaned descendants children of this process, so that none can slip away.
+/// Makes orphaned descendants children of this process, instead of init.
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }

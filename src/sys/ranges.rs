@@ -1,6 +1,6 @@
 //! Locks on byte ranges. They belong to the open file, and are apart from its `flock`.
 
-use super::check;
+use super::errno::check;
 use std::fs::File;
 use std::io;
 use std::ops::Range;

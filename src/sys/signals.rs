@@ -1,7 +1,7 @@
 //! Signals as data. All of them are blocked and read from a descriptor, so no handler ever runs.
 
-use super::check;
-use super::process::Pid;
+use super::errno::check;
+use libc::pid_t as Pid;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, mem, ptr};
 
@@ -38,7 +38,7 @@ pub fn take_default_action(signal: Signal) {
     let no_core = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
     let _ = rustix::process::setrlimit(rustix::process::Resource::Core, no_core);
     set_disposition(signal, libc::SIG_DFL);
-    let _ = send(super::process::id(), signal);
+    let _ = send(std::process::id() as Pid, signal);
     let before = change_mask(libc::SIG_UNBLOCK, &only(signal));
     change_mask(libc::SIG_SETMASK, &before);
 }

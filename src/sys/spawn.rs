@@ -3,7 +3,8 @@
 //! `std::process::Command` resets SIGPIPE, and copies the address space once it has a `pre_exec`
 //! step. This borrows the address space instead, as `posix_spawn` does.
 
-use super::check;
+use super::errno::check;
+use super::exit::Exit;
 use super::process::{self, Pid};
 use super::signals::{Inherited, SIGKILL};
 use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
@@ -25,10 +26,10 @@ struct Launch<'a> {
 /// A new, empty process group. It lasts while this value does, or while it has members.
 ///
 /// The command must not lead its group: a leader may not call `setsid`, and setsid(1) would then
-/// fork and return at once. So a process that does nothing lends its pid.
+/// fork and return at once. So the group takes the pid of a child that exits at once, and that
+/// is reaped only when this value is dropped.
 pub struct NewGroup {
     pub id: Pid,
-    _stack: Vec<usize>,
 }
 
 impl NewGroup {
@@ -36,15 +37,10 @@ impl NewGroup {
         extern "C" fn do_nothing(_: *mut c_void) -> c_int {
             0
         }
-        let mut stack = Vec::with_capacity(64);
-        // It copies nothing, and its end raises no signal.
-        let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS | libc::CLONE_SIGHAND;
-        // SAFETY: the child touches only its stack, which lives until `drop` has reaped it.
-        let id =
-            check(unsafe { libc::clone(do_nothing, top_of(&mut stack), flags, ptr::null_mut()) })?;
-        let group = Self { id, _stack: stack };
+        // SAFETY: the child touches no memory but its stack.
+        let group = Self { id: unsafe { vfork(do_nothing, ptr::null_mut(), 0) }? };
         // SAFETY: `setpgid` takes no pointers.
-        check(unsafe { libc::setpgid(id, id) }).map(|_| group)
+        check(unsafe { libc::setpgid(group.id, group.id) }).map(|_| group)
     }
 }
 
@@ -54,8 +50,23 @@ impl Drop for NewGroup {
     }
 }
 
-fn top_of(stack: &mut Vec<usize>) -> *mut c_void {
-    stack.spare_capacity_mut().as_mut_ptr_range().end.map_addr(|end| end & !15).cast()
+/// Runs `entry(argument)` in a child that uses this process's memory, with a stack of its own.
+/// Returns once the child has called `exec` or exited.
+///
+/// # Safety
+///
+/// `entry` must not allocate or lock, and `argument` must be what it expects.
+unsafe fn vfork(
+    entry: extern "C" fn(*mut c_void) -> c_int,
+    argument: *mut c_void,
+    extra_stack_words: usize,
+) -> io::Result<Pid> {
+    let mut stack = Vec::<usize>::with_capacity(STACK_WORDS + extra_stack_words);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end.map_addr(|end| end & !15);
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK suspends this thread while the child uses `stack` and `argument`.
+    // lockrun installs no signal handler that could run there.
+    check(unsafe { libc::clone(entry, top.cast(), flags, argument) })
 }
 
 /// Starts `command` in `group`. It is killed if this thread dies.
@@ -84,13 +95,9 @@ pub fn spawn(
         failure: None,
     };
     // A script with no `#!` line makes `execvpe` copy the arguments to the stack as well.
-    let mut stack = Vec::<usize>::with_capacity(STACK_WORDS + arguments.len());
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: CLONE_VFORK suspends this thread until the child has called `exec` or exited, so the
-    // child has `stack` and `launch` to itself. lockrun installs no signal handler that could run there.
-    let child = check(unsafe {
-        libc::clone(become_command, top_of(&mut stack), flags, (&raw mut launch).cast())
-    })?;
+    let extra_stack_words = arguments.len();
+    // SAFETY: `become_command` takes a `Launch`, and makes only system calls.
+    let child = unsafe { vfork(become_command, (&raw mut launch).cast(), extra_stack_words) }?;
     match launch.failure {
         None => Ok(child),
         Some(error) => {
@@ -115,7 +122,7 @@ extern "C" fn become_command(launch: *mut c_void) -> c_int {
         }
         launch.failure = Some(io::Error::last_os_error());
     }
-    process::exit(127)
+    Exit::Code(127).leave()
 }
 
 fn environment() -> impl Iterator<Item = &'static CStr> {

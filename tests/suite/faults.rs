@@ -18,10 +18,10 @@ pub fn forget(w: &World) {
 pub const TERMINATE: &str = "SELECT pg_terminate_backend(min(pid)) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted \
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
-/// The front, its process group, the keeper and the witness.
+/// The front, its process group, the keeper and the group probe.
 fn victims(holder: &Running) -> [i32; 4] {
-    let [front, keeper, witness] = holder.own_processes();
-    [front, -front, keeper, witness]
+    let [front, keeper, probe] = holder.own_processes();
+    [front, -front, keeper, probe]
 }
 
 on_every_store! {

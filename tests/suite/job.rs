@@ -101,8 +101,8 @@ on_every_store! {
 
     fn a_signal_to_any_or_all_of_lockruns_processes_reaches_the_command_once(w = World::new) {
         let holder = w.start_until(&format!("-k a -- {TRAPS}"), "traps.pid");
-        let [front, keeper, witness] = holder.own_processes();
-        let sendings = [(SIGHUP, vec![keeper]), (SIGUSR1, vec![witness]), (SIGTERM, vec![front, keeper, witness]), (SIGUSR1, vec![front])];
+        let [front, keeper, probe] = holder.own_processes();
+        let sendings = [(SIGHUP, vec![keeper]), (SIGUSR1, vec![probe]), (SIGTERM, vec![front, keeper, probe]), (SIGUSR1, vec![front])];
         for (count, (signal, pids)) in sendings.into_iter().enumerate() {
             pids.into_iter().for_each(|pid| send(pid, signal));
             eventually("the job has it", || w.read("signals").split_whitespace().count() > count);

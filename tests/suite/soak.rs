@@ -114,7 +114,7 @@ impl Soak<'_> {
             Fault::StopOne => {
                 send(one, SIGSTOP);
                 self.pass(LEASE / 4);
-                // The witness has gone by now if the job has.
+                // The group probe has gone by now if the job has.
                 [front, one]
                     .into_iter()
                     .filter(|&pid| state(pid) == Some('T'))

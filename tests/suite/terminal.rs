@@ -6,7 +6,7 @@ use crate::support::terminal::Terminal;
 
 fn settled_front(w: &World) -> i32 {
     let front = w.holder_pid("a");
-    eventually("lockrun has its witness", || children(front).len() == 2);
+    eventually("lockrun has its group probe", || children(front).len() == 2);
     front
 }
 

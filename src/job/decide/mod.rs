@@ -29,7 +29,7 @@ pub enum Target {
     /// All of the job.
     Tree,
     /// The part of the job outside the command's process group.
-    Strays,
+    OutsideGroup,
 }
 
 #[derive(Clone, Debug)]
@@ -42,20 +42,20 @@ pub enum Event {
         target: Option<Target>,
         fatal: bool,
     },
-    /// `guests` are nested calls that still count on our lock.
+    /// `nested_calls` says whether any still run under our lock.
     CommandEnded {
         exit: Exit,
-        guests: bool,
+        nested_calls: bool,
     },
-    GuestsGone,
+    NestedCallsEnded,
     AllGone,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Send(Target, Signal),
-    /// Let no more nested calls in, and tell those inside that the lock is ending.
-    DismissGuests,
+    /// Accept no more nested calls, and tell the present ones that the lock is ending.
+    CloseNestedCalls,
     /// Worth saying under `-v`.
     Narrate(String),
     Warn(String),
@@ -84,7 +84,7 @@ pub struct Decider {
     end_asked: Option<(Signal, Moment)>,
     group_signalled: bool,
     command: Option<(Exit, Moment)>,
-    guests: bool,
+    nested_calls: bool,
     all_gone: bool,
     actions: Vec<Action>,
 }
@@ -103,7 +103,7 @@ impl Decider {
             end_asked: None,
             group_signalled: false,
             command: None,
-            guests: false,
+            nested_calls: false,
             all_gone: false,
             actions: Vec::new(),
         }
@@ -114,15 +114,15 @@ impl Decider {
             Event::Tick => {}
             Event::Lock(report) => self.on_report(now, report),
             Event::Signal { signal, target, fatal } => self.on_signal(now, signal, target, fatal),
-            Event::CommandEnded { exit, guests } => {
-                (self.command, self.guests) = (Some((exit, now)), guests);
+            Event::CommandEnded { exit, nested_calls } => {
+                (self.command, self.nested_calls) = (Some((exit, now)), nested_calls);
                 if self.was_ended_by_signal(now, exit) {
                     self.stop_the_rest(now);
                 } else if !self.rules.wait_all {
-                    self.actions.push(Action::DismissGuests);
+                    self.actions.push(Action::CloseNestedCalls);
                 }
             }
-            Event::GuestsGone => self.guests = false,
+            Event::NestedCallsEnded => self.nested_calls = false,
             Event::AllGone => self.all_gone = true,
         }
         self.check_deadlines(now);
@@ -134,9 +134,9 @@ impl Decider {
         let (exit, ended_at) = self.command?;
         let leaves_daemons = self.phase == Phase::Running
             && !self.rules.wait_all
-            && !self.guests
+            && !self.nested_calls
             && now >= ended_at + SIGNAL_LAG;
-        // A job that ended while frozen has its verdict still to come.
+        // If the job ended while frozen, we do not know yet whether it kept its lock.
         let undecided = self.frozen && self.phase == Phase::Running;
         (!undecided && (self.all_gone || leaves_daemons)).then(|| Ending {
             exit,
@@ -269,7 +269,11 @@ impl Decider {
     }
 
     fn stop_the_rest(&mut self, now: Moment) {
-        self.stop(now, None, if self.group_signalled { Target::Strays } else { Target::Tree });
+        self.stop(
+            now,
+            None,
+            if self.group_signalled { Target::OutsideGroup } else { Target::Tree },
+        );
     }
 
     fn stop(&mut self, now: Moment, cause: Option<Cause>, target: Target) {

@@ -1,4 +1,4 @@
-//! The promise, over random orders of signals, exits, renewals and deadlines.
+//! The promise, over random messages of signals, exits, renewals and deadlines.
 
 use super::*;
 use proptest::prelude::*;
@@ -12,7 +12,7 @@ enum Happening {
     StopRequested,
     Signal(Signal, Option<Target>),
     CommandEnds(Exit, bool),
-    GuestsLeave,
+    NestedCallsEnd,
     RestEnds,
 }
 
@@ -28,8 +28,8 @@ fn happenings() -> impl Strategy<Value = Vec<(u64, Happening)>> {
         1 => Just(Happening::Lost),
         1 => Just(Happening::StopRequested),
         3 => (signal, target).prop_map(|(signal, target)| Happening::Signal(signal, target)),
-        2 => (exit, any::<bool>()).prop_map(|(exit, guests)| Happening::CommandEnds(exit, guests)),
-        1 => Just(Happening::GuestsLeave),
+        2 => (exit, any::<bool>()).prop_map(|(exit, nested_calls)| Happening::CommandEnds(exit, nested_calls)),
+        1 => Just(Happening::NestedCallsEnd),
         1 => Just(Happening::RestEnds),
     ];
     prop::collection::vec((prop_oneof![0..50u64, 0..1200u64], happening), 0..30)
@@ -45,7 +45,7 @@ struct World {
     frozen: bool,
     killed: bool,
     command_ended: bool,
-    guests: bool,
+    nested_calls: bool,
     all_gone: bool,
     terminated_at: Option<Moment>,
     /// Something happened that calls for the job to be stopped.
@@ -110,7 +110,7 @@ impl World {
         );
         if self.is_over() {
             let may_leave_daemons =
-                self.decider.phase == Phase::Running && !self.rules.wait_all && !self.guests;
+                self.decider.phase == Phase::Running && !self.rules.wait_all && !self.nested_calls;
             assert!(
                 self.command_ended && (self.all_gone || may_leave_daemons),
                 "the lock was released under a running job"
@@ -146,14 +146,14 @@ impl World {
                 self.has_reason |= !matches!(signal, SIGCONT | libc::SIGUSR1);
                 Event::Signal { signal, target, fatal: signal != SIGCONT }
             }
-            Happening::CommandEnds(exit, guests) if !self.command_ended => {
-                (self.command_ended, self.guests) = (true, guests);
+            Happening::CommandEnds(exit, nested_calls) if !self.command_ended => {
+                (self.command_ended, self.nested_calls) = (true, nested_calls);
                 self.has_reason |= matches!(exit, Exit::Signal(_));
-                Event::CommandEnded { exit, guests }
+                Event::CommandEnded { exit, nested_calls }
             }
-            Happening::GuestsLeave => {
-                self.guests = false;
-                Event::GuestsGone
+            Happening::NestedCallsEnd => {
+                self.nested_calls = false;
+                Event::NestedCallsEnded
             }
             Happening::RestEnds if self.command_ended => {
                 self.all_gone = true;
@@ -188,7 +188,7 @@ proptest! {
         let lease = Lease { sent: now, ttl: millis(ttl) };
         let mut world = World {
             decider: Decider::new(rules, Some(lease)), rules, now, lease, terminated_at: None, has_reason: false,
-            dropped: false, frozen: false, killed: false, command_ended: false, guests: false, all_gone: false,
+            dropped: false, frozen: false, killed: false, command_ended: false, nested_calls: false, all_gone: false,
         };
         for (gap, happening) in happenings {
             world.pass(millis(gap));

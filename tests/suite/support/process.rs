@@ -45,9 +45,9 @@ impl Running {
         send(-self.pid(), signal);
     }
 
-    /// The front, the keeper and the witness, once all three exist.
+    /// The front, the keeper and the group probe, once all three exist.
     pub fn own_processes(&self) -> [i32; 3] {
-        eventually("lockrun has settled", || children(self.pid()).len() == 2);
+        eventually("lockrun has its group probe", || children(self.pid()).len() == 2);
         let children = children(self.pid());
         [self.pid(), children[0], children[1]]
     }

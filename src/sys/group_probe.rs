@@ -3,30 +3,33 @@
 //! The kernel does not say which it was, and the job must get the same. So an idle process stays
 //! in the group: if it has the signal too, the group was meant.
 
-use crate::sys::Exit;
-use crate::sys::clock::Moment;
-use crate::sys::process::{self, Descriptors, Pid};
-use crate::sys::signals::{self, SIGCONT, SIGKILL, Signal, Signals};
+use super::clock::Moment;
+use super::exit::Exit;
+use super::process::{self, Descriptors, Pid};
+use super::signals::{self, SIGCONT, SIGKILL, Signal, Signals};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
-/// The front asks about a signal well within this time, if it got it too.
-const MEMORY: Duration = Duration::from_millis(250);
+/// How long the probe remembers a signal. If the parent got it too, it asks well within this time.
+const REMEMBER_FOR: Duration = Duration::from_millis(250);
 
-pub struct Witness {
+pub struct GroupProbe {
     pub pid: Pid,
     ours: UnixDatagram,
     _theirs: (UnixDatagram, Signals),
 }
 
-/// Allocates nothing, because the front may have had another thread when it forked.
-fn testify(questions: &UnixDatagram, signals: &Signals, keeper: Pid) -> Exit {
+/// Must not allocate or lock, because the parent may have had other threads when it forked.
+fn answer_questions(questions: &UnixDatagram, signals: &Signals, keeper: Pid) -> Exit {
     let mut seen = [None::<Moment>; 256];
     loop {
-        let limit =
-            seen.iter().flatten().min().and_then(|&at| (at + MEMORY).remaining().try_into().ok());
+        let limit = seen
+            .iter()
+            .flatten()
+            .min()
+            .and_then(|&at| (at + REMEMBER_FOR).remaining().try_into().ok());
         let _ = poll(
             &mut [PollFd::new(questions, PollFlags::IN), PollFd::new(signals, PollFlags::IN)],
             limit.as_ref(),
@@ -42,7 +45,7 @@ fn testify(questions: &UnixDatagram, signals: &Signals, keeper: Pid) -> Exit {
         }
         for (signal, at) in seen.iter_mut().enumerate() {
             // It was sent to us alone, by someone who meant lockrun.
-            if at.take_if(|at| at.elapsed() >= MEMORY).is_some()
+            if at.take_if(|at| at.elapsed() >= REMEMBER_FOR).is_some()
                 && signals::is_fatal_by_default(signal as Signal)
             {
                 let _ = signals::send(keeper, signal as Signal);
@@ -51,17 +54,19 @@ fn testify(questions: &UnixDatagram, signals: &Signals, keeper: Pid) -> Exit {
     }
 }
 
-impl Witness {
+impl GroupProbe {
+    /// A fatal signal that reaches the probe alone is passed on to `keeper`.
     pub fn start(keeper: Pid) -> io::Result<Self> {
         let ((ours, theirs), signals) = (UnixDatagram::pair()?, Signals::new()?);
-        ours.set_read_timeout(Some(MEMORY))?;
+        ours.set_read_timeout(Some(REMEMBER_FOR))?;
         theirs.set_nonblocking(true)?;
-        let pid =
-            process::fork(Descriptors::Shared, SIGKILL, || testify(&theirs, &signals, keeper))?;
+        let body = || answer_questions(&theirs, &signals, keeper);
+        // SAFETY: `answer_questions` neither allocates nor locks.
+        let pid = unsafe { process::fork_unchecked(Descriptors::Shared, SIGKILL, body) }?;
         Ok(Self { pid, ours, _theirs: (theirs, signals) })
     }
 
-    /// The kernel signals the newest members of a group first, so the witness has it by now.
+    /// The kernel signals the newest members of a group first, so the probe has it by now.
     pub fn got(&self, signal: Signal) -> bool {
         let mut answer = [0; 2];
         let _ = self.ours.send(&[signal as u8]);
@@ -77,7 +82,7 @@ impl Witness {
         let _ = signals::send(self.pid, SIGCONT);
     }
 
-    pub fn dismiss(self) {
+    pub fn stop(self) {
         let _ = signals::send(self.pid, SIGKILL);
         process::wait_for(self.pid);
     }

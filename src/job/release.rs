@@ -1,7 +1,7 @@
 //! After a job has gone: record its success while the lock is still held, then release the lock.
 
-use super::Plan;
 use super::ending::Ending;
+use super::plan::Plan;
 use crate::lock::{Observer, OnLost, Request};
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{Event, duration};
@@ -10,10 +10,10 @@ use crate::store::{Release, Store};
 use crate::sys::Exit;
 use std::time::Duration;
 
-/// Time enough for a store that is well to release a lock.
-pub const BRIEFLY: Duration = Duration::from_millis(600);
+/// Time enough for a healthy store to release a lock.
+pub const RELEASE_TIMEOUT: Duration = Duration::from_millis(600);
 
-pub async fn let_go(
+pub async fn record_and_release(
     plan: &Plan,
     store: &mut dyn Store,
     ending: &Ending,
@@ -25,9 +25,9 @@ pub async fn let_go(
         outcome = record_success(request, store).await.err().unwrap_or(outcome);
     }
     let lease_left = ending.lease.map_or(Duration::ZERO, |lease| lease.kill_at().remaining());
-    let patience = lease_left.min(request.claim.connect_timeout).max(BRIEFLY);
+    let timeout = lease_left.min(request.claim.connect_timeout).max(RELEASE_TIMEOUT);
     let ended_by_itself = matches!(outcome.kind, Kind::Finished(_));
-    match persist(patience, async || store.release().await).await {
+    match persist(timeout, async || store.release().await).await {
         Ok(Release::Released) => observer.tell(Event::Released),
         Ok(Release::Lost(key)) if ended_by_itself => {
             let message = format!(
