@@ -42,6 +42,8 @@ fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
 }
 
 fn plan(args: AcquireArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result<Plan> {
+    // The holder leaves the working directory, and reads these again when it reconnects.
+    ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().try_for_each(process::make_variable_absolute)?;
     let settings = run::settings(&args.lock, args.store.or(outer), &args.output, reporter)?;
     let extent = match args.pid {
         Some(pid) => Extent::of_process(pid)

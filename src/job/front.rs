@@ -6,19 +6,20 @@ use super::plan::{Plan, Work};
 use crate::lock::OnLost;
 use crate::model::Key;
 use crate::model::outcome::{Kind, Outcome};
-use crate::net::persist;
+use crate::net::{persist, within};
 use crate::report::Reporter;
 use crate::store::Claim;
 use crate::sys::group_probe::GroupProbe;
 use crate::sys::process::{self, Change, Descriptors, Pid};
 use crate::sys::signals::{self, Inherited, Received, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
 use crate::sys::tree::{self, Tree};
-use crate::sys::{Exit, block_on, descriptors};
+use crate::sys::{Exit, block_on, descriptors, kill_switch};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::borrow::Cow;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
+use tokio::time::sleep;
 
 struct Front<'a> {
     plan: &'a Plan,
@@ -36,6 +37,7 @@ struct Front<'a> {
 /// `on_holding` gets the handle once a section has its lock.
 pub fn run(plan: &Plan, reporter: &mut Reporter, on_holding: &dyn Fn(&str)) -> io::Result<Outcome> {
     reporter.name_keys(&plan.request.claim.keys);
+    process::require_proc()?;
     let inherited = Inherited::block_all();
     process::adopt_orphans()?;
     let job = Tree::of_future_descendants();
@@ -124,6 +126,7 @@ impl Front<'_> {
                     self.job = extent.tree(process::id());
                 }
                 self.reporter.close_files();
+                process::leave_working_directory();
                 (self.on_holding)(&handle);
             }
             ToFront::LongRunning => {
@@ -150,19 +153,37 @@ impl Front<'_> {
     }
 
     fn clean_up_after_keeper(mut self, fatal: Signal) -> io::Result<Outcome> {
-        while !self.job.members().is_empty() {
-            let pause = if self.job.send(SIGKILL, None).is_some() { 200 } else { 1 };
-            std::thread::sleep(Duration::from_millis(pause));
-        }
-        while process::reap().is_some() {}
-        crate::sys::kill_switch::disarm_all();
-        // File locks and connections end when we exit. A lock that outlives them ends by its token.
         let request = &self.plan.request;
         let mut store =
             request.address.open(Claim { keys: self.keys.into(), ..request.claim.clone() });
-        let _ = block_on(persist(Duration::from_secs(1), async || store.release().await))?;
+        // File locks and connections last until we exit. A lock that is held by its token instead
+        // must be renewed and released.
+        block_on(async {
+            let renew = async {
+                let interval = request.claim.ttl / 4;
+                loop {
+                    sleep(interval).await;
+                    let _ = within(interval, store.renew()).await;
+                }
+            };
+            tokio::select! {
+                () = kill_all(&mut self.job) => {}
+                () = renew => {}
+            }
+            kill_switch::disarm_all();
+            let _ = persist(Duration::from_secs(1), async || store.release().await).await;
+        })?;
         let cause = format!("the process that kept the lock {}", Exit::Signal(fatal));
         Ok(Kind::Interrupted(fatal)
             .because(format!("{cause}, so any job was killed and the lock released")))
+    }
+}
+
+/// Completes once the job has gone, which takes long if we may not signal a part of it.
+async fn kill_all(job: &mut Tree) {
+    while !job.is_empty() {
+        let is_denied = job.send(SIGKILL, None).is_some();
+        sleep(Duration::from_millis(if is_denied { 200 } else { 1 })).await;
+        while process::reap().is_some() {}
     }
 }

@@ -148,6 +148,7 @@ impl Keeper<'_> {
         match &self.plan.work {
             Work::Section(extent) => {
                 let section = Section::new(extent, socket?, init.front)?;
+                process::leave_working_directory();
                 self.inbox.send(&ToFront::Holding { handle: format!("{}.{token}", fence.0) });
                 Ok(Box::new(section))
             }

@@ -17,7 +17,7 @@ pub struct Events {
 
 impl Events {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), file: None }
+        Self { path: process::absolute(path), file: None }
     }
 
     pub fn close(&mut self) {

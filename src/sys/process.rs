@@ -7,6 +7,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 
 pub type Pid = i32;
 
@@ -45,6 +46,17 @@ pub fn require_proc() -> io::Result<()> {
     })
 }
 
+fn require_single_thread() -> io::Result<()> {
+    require_proc()?;
+    let stat = procfs::process::Process::myself().and_then(|myself| myself.stat());
+    if stat.map_err(io::Error::other)?.num_threads > 1 {
+        return Err(io::Error::other(
+            "a second thread is running; a preloaded library may have started it",
+        ));
+    }
+    Ok(())
+}
+
 pub enum Descriptors {
     Copied,
     /// One table for both processes, so that a lock or a connection outlives either of them.
@@ -58,13 +70,7 @@ pub fn fork(
     on_orphaned: Signal,
     body: impl FnOnce() -> Exit,
 ) -> io::Result<Pid> {
-    require_proc()?;
-    let stat = procfs::process::Process::myself().and_then(|myself| myself.stat());
-    if stat.map_err(io::Error::other)?.num_threads > 1 {
-        return Err(io::Error::other(
-            "cannot fork, because a thread is already running; a preloaded library may have started it",
-        ));
-    }
+    require_single_thread()?;
     // SAFETY: this is the only thread, so no other can have started since the check.
     unsafe { fork_unchecked(descriptors, on_orphaned, body) }
 }
@@ -106,6 +112,27 @@ pub(super) fn follow_parent(expected: Pid, signal: Signal) {
     if parent() != expected {
         let _ = signals::send(id(), signal);
     }
+}
+
+/// A process in the background must not keep a mount busy. Paths that it uses later must have
+/// been through `absolute`.
+pub fn leave_working_directory() {
+    let _ = std::env::set_current_dir("/");
+}
+
+/// A path that still names the same file after `leave_working_directory`.
+pub fn absolute(path: impl AsRef<Path>) -> PathBuf {
+    std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().to_owned())
+}
+
+/// Applies `absolute` to each path in an environment variable that a library reads.
+pub fn make_variable_absolute(name: &str) -> io::Result<()> {
+    let Some(value) = std::env::var_os(name) else { return Ok(()) };
+    let value = std::env::join_paths(std::env::split_paths(&value).map(absolute)).unwrap_or(value);
+    require_single_thread()?;
+    // SAFETY: no other thread can be reading the environment.
+    unsafe { std::env::set_var(name, value) };
+    Ok(())
 }
 
 pub fn outlive_parent() {

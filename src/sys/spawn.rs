@@ -129,7 +129,8 @@ fn environment() -> impl Iterator<Item = &'static CStr> {
     unsafe extern "C" {
         static environ: *const *const c_char;
     }
-    // SAFETY: `environ` is a null-terminated list of C strings, and lockrun never changes it.
+    // SAFETY: `environ` is a null-terminated list of C strings, and a lockrun that starts a
+    // command never changes it.
     (0..).map_while(|index| unsafe {
         (*environ.add(index)).as_ref().map(|entry| CStr::from_ptr(entry))
     })

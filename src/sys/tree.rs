@@ -4,13 +4,21 @@ use super::process::{self, Pid};
 use super::signals::{self, SIGCONT, SIGKILL, SIGSTOP, Signal};
 use procfs::process::{Process, Stat};
 use std::collections::{HashMap, HashSet};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 
 /// A pid as /proc shows it, with the start time that tells it from a later use of that pid.
 type Identity = (Pid, u64);
 
 fn identity(stat: &Stat) -> Identity {
     (stat.pid, stat.starttime)
+}
+
+/// Stands for the start time of a process that /proc does not show us.
+const HIDDEN: u64 = u64::MAX;
+
+fn identify(pid: Pid) -> Identity {
+    let stat = Process::new(pid).and_then(|process| process.stat());
+    (pid, stat.map_or(HIDDEN, |stat| stat.starttime))
 }
 
 #[derive(Default)]
@@ -32,11 +40,13 @@ impl Tree {
         let mut present = Self::of_descendants();
         if process::has_children() {
             present.members();
+            present.known.extend(children().into_iter().flatten().map(identify));
         }
         Self { spared: present.known, ..Self::of_descendants() }
     }
 
-    /// A process and its descendants, but not `spared` and its own. A subreaper has adopted those.
+    /// A process and its descendants. `spared` and its descendants are left out, since they are
+    /// among them if `root` is a subreaper.
     pub fn rooted_at(root: Pid, spared: Pid) -> Self {
         let view = View::new();
         let find = |pid| {
@@ -83,9 +93,46 @@ impl Tree {
         members.iter().filter_map(|stat| view.local_pid(stat.pid)).collect()
     }
 
+    /// Whether every member has ended. For a tree of descendants, reap the ended children first.
+    ///
+    /// A scan of /proc cannot tell: it misses a process that forks and exits meanwhile, and one
+    /// that `hidepid` hides. But while a subreaper has any descendant, it has a child.
+    pub fn is_empty(&mut self) -> bool {
+        if self.below_self {
+            !process::has_children() || self.unspared_children().is_ok_and(|left| left.is_empty())
+        } else {
+            self.members().is_empty()
+        }
+    }
+
+    fn unspared_children(&self) -> io::Result<Vec<Pid>> {
+        let is_spared = |&child: &Pid| {
+            let (_, started) = identify(child);
+            self.spared.iter().any(|&(pid, spared_started)| {
+                pid == child && (started == spared_started || started == HIDDEN)
+            })
+        };
+        Ok(children()?.into_iter().filter(|child| !is_spared(child)).collect())
+    }
+
+    /// Reaches the children that a scan misses. Theirs become ours, for the next call to kill.
+    fn kill_children(&self) -> Option<Pid> {
+        let view = View::new();
+        let children = self.unspared_children().unwrap_or_default();
+        let is_denied = |&pid: &Pid| {
+            signals::send(pid, SIGKILL)
+                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        };
+        let local = children.into_iter().filter_map(|child| view.local_pid(child));
+        local.filter(is_denied).last()
+    }
+
     /// Signals the members outside `spared_group`, and returns one that we may not signal.
     pub fn send(&mut self, signal: Signal, spared_group: Option<Pid>) -> Option<Pid> {
         let (mut done, mut denied) = (HashSet::new(), None);
+        if signal == SIGKILL && self.below_self {
+            denied = self.kill_children();
+        }
         loop {
             let mut fresh = self.members();
             fresh.retain(|&pid| done.insert(pid));
@@ -112,6 +159,14 @@ impl Tree {
 
 pub fn is_stopped(pid: Pid) -> bool {
     Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| stat.state == 'T')
+}
+
+/// The kernel's list of the main thread's children, which adopted orphans join. It ignores
+/// `hidepid`, and a child leaves it only when we reap it.
+fn children() -> io::Result<Vec<Pid>> {
+    let main_thread = Process::myself().and_then(|myself| myself.task_main_thread());
+    let children = main_thread.and_then(|thread| thread.children()).map_err(io::Error::other)?;
+    Ok(children.into_iter().map(|pid| pid as Pid).collect())
 }
 
 fn scan() -> Vec<Stat> {

@@ -2,6 +2,9 @@
 
 use crate::faults::forget;
 use crate::prelude::*;
+use crate::support::certificates;
+use crate::support::redis::Redis;
+use crate::support::server::{Server, free_port};
 
 const SECTION: &str = "h=$(lockrun acquire -k a --ttl 2 --pid $$) && work section; touch after";
 
@@ -12,6 +15,17 @@ on_every_store! {
             assert_eq!(w.script(&format!("{shell} -c {}", quote(script))).clean(), "75\nfree");
         }
         eventually("the holders have gone", || w.processes().is_empty());
+    }
+
+    #[ignore = "needs root"]
+    fn the_holder_does_not_keep_its_working_directory_busy(w = World::new) {
+        let script = "mkdir disk && mount -t tmpfs none disk && cd disk && h=$(lockrun acquire -k a --pid $$) && cd .. && umount disk && lockrun release $h";
+        w.script(&format!("unshare -m sh -c {}", quote(script))).clean();
+    }
+
+    fn the_holder_still_finds_a_relative_events_file(w = World::new) {
+        w.script("mkdir logs; lockrun release $(lockrun acquire -k a --pid $$ --events logs/events)").clean();
+        eventually("the end is logged", || w.read("logs/events").contains(r#""event":"ended""#));
     }
 
     fn the_lock_ends_with_the_process(w = World::new) {
@@ -64,5 +78,24 @@ on_every_store! {
         eventually("it waits", || w.status("a")["waiters"] == 1);
         drop(guarded);
         waiter.finish().says(64, &["ended during the wait"]);
+    }
+}
+
+#[test]
+fn the_holder_still_finds_relative_certificates_when_it_reconnects() {
+    let (server, port) = (Server::new(), free_port());
+    certificates::install(&server, ".", "server");
+    let tls = format!(
+        "tls-port {port}\ntls-cert-file server.crt\ntls-key-file server.key\ntls-auth-clients no"
+    );
+    let w = World::on(Store::Redis(Redis::start_on(server, &tls).settled().into()));
+    w.write("ca.crt", std::fs::read(certificates::path("ca.crt")).unwrap());
+    for (variable, query) in [("", "?cacert=ca.crt"), ("SSL_CERT_FILE=ca.crt", "")] {
+        let url = format!("rediss://localhost:{port}{query}");
+        let handle =
+            w.script(&format!("{variable} lockrun acquire --url '{url}' -k a --for 1h")).clean();
+        w.ask("CLIENT KILL TYPE normal");
+        w.run(&format!("release {handle}")).clean();
+        w.run("-k a -- true").clean();
     }
 }

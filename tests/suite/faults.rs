@@ -74,6 +74,40 @@ on_every_store! {
         assert!(state(job).is_none() && state(neighbour).is_some());
     }
 
+    fn a_dead_keeper_leaves_nothing_of_a_job_that_keeps_forking(w = World::new) {
+        // Each process lives for less time than a scan of /proc takes. All of them share a flock.
+        let job = r#"use POSIX; open my $lock, ">", "alive"; flock $lock, 2;
+            open my $pid, ">", "$ARGV[0].pid"; print $pid getppid; close $pid; fork; fork;
+            for (my $end = time + 30; time < $end && -e "alive";) { exit if fork; setsid }"#;
+        for (name, before) in [("alone", ""), ("beside", "hold neighbour &")] {
+            let holder = w.start_script(&format!("{before} exec lockrun -k a --wait-all -- perl -e {} {name}", quote(job)));
+            let keeper = w.pid(name);
+            let next = w.queue("-k a -- flock -n alive true", 1);
+            send(keeper, SIGKILL);
+            next.finish().clean();
+            holder.finish().says(137, &["job was killed"]);
+        }
+        assert!(state(w.pid("neighbour")).is_some());
+    }
+
+    #[ignore = "needs root"]
+    fn a_dead_keeper_keeps_the_lock_for_a_job_that_proc_hides(w = World::new) {
+        // Without these capabilities and group 0, root can neither see nor signal another user's process.
+        let confined = "setpriv --regid 65533 --clear-groups --bounding-set -kill,-sys_ptrace";
+        // Only the keeper could keep a PostgreSQL session from timing out.
+        let ttl = if w.kind == Kind::Postgres { "1h" } else { "1" };
+        for (name, before) in [("alone", ""), ("beside", "setpriv --reuid 65534 sleep 600 &")] {
+            let job = format!("setpriv --reuid 65534 sh -c 'echo $PPID >{name}.pid; until [ -e {name}.finish ]; do sleep 0.05; done'");
+            let script = format!("mount -t proc -o hidepid=2 proc /proc || exit; {before} exec {confined} lockrun -k a --ttl {ttl} -- {job}");
+            let holder = w.start_script(&format!("exec unshare -m sh -c {}", quote(&script)));
+            send(w.pid(name), SIGKILL);
+            w.run("-k a --wait 1.5 -- true").exits(121);
+            w.finish_job(name);
+            holder.finish().exits(137);
+            w.run("-k a --wait 5 -- true").clean();
+        }
+    }
+
     fn a_forgotten_lock_stops_the_whole_job(w = World::new) {
         let holder = w.start_until("-k a --ttl 4 -c 'setsid hold daemon & work first; :'", "first.pid");
         let daemon = w.pid("daemon");

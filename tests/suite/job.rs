@@ -152,4 +152,14 @@ on_every_store! {
         w.finish_job("job");
         holder.finish().exits(124);
     }
+
+    #[ignore = "needs root"]
+    fn without_proc_nothing_starts(w = World::new) {
+        for arguments in ["-k a -- touch ran", "acquire -k a --for 1h"] {
+            let script = format!("unshare -m sh -c 'mount -t tmpfs none /proc && exec lockrun {arguments}'");
+            w.script(&script).says(69, &["mount /proc"]);
+        }
+        assert!(!w.path("ran").exists());
+        w.run("-k a -- true").clean();
+    }
 }

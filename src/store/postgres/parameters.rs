@@ -106,7 +106,7 @@ impl Parameters {
     /// The file that the parameter names, or else the usual one if it exists.
     pub fn file(&self, name: &str, in_home: &str) -> Option<PathBuf> {
         self.get(name)
-            .map(PathBuf::from)
+            .map(crate::sys::process::absolute)
             .or_else(|| Some(user::home()?.join(in_home)).filter(|path| path.exists()))
     }
 

@@ -5,7 +5,6 @@ use crate::net::tls::{Roots, Tls};
 use crate::net::url::Url;
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
-use std::path::PathBuf;
 
 const PARAMETERS: [&str; 11] = [
     "db",
@@ -99,8 +98,8 @@ impl Target {
 }
 
 fn tls(scheme: &str, url: &Url) -> Result<Option<Tls>> {
-    let [roots, certificate, key] =
-        ["cacert", "cert", "key"].map(|name| url.parameter(name).map(PathBuf::from));
+    let [roots, certificate, key] = ["cacert", "cert", "key"]
+        .map(|name| url.parameter(name).map(crate::sys::process::absolute));
     if !scheme.starts_with("rediss") {
         ensure!(
             roots.is_none() && certificate.is_none() && key.is_none(),

@@ -6,8 +6,10 @@ use super::proxy::Proxy;
 use super::redis::Redis;
 use super::server::scratch;
 use super::{eventually, quote};
+use procfs::process::Process;
 use serde_json::Value;
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -273,9 +275,15 @@ impl World {
     /// Whatever this test started and is still running.
     pub fn processes(&self) -> Vec<i32> {
         let all = procfs::process::all_processes().unwrap().flatten();
-        all.filter(|process| process.cwd().is_ok_and(|cwd| cwd.starts_with(self.directory.path())))
-            .map(|process| process.pid)
-            .collect()
+        let is_ours = |path: &Path| path.starts_with(self.directory.path());
+        // The holder that `acquire` leaves has no working directory here, but still has our HOME.
+        let home = |process: &Process| process.environ().ok()?.remove(OsStr::new("HOME"));
+        all.filter(|process| {
+            process.cwd().is_ok_and(|cwd| is_ours(&cwd))
+                || home(process).is_some_and(|home| is_ours(home.as_ref()))
+        })
+        .map(|process| process.pid)
+        .collect()
     }
 }
 
