@@ -119,12 +119,15 @@ impl Tree {
     fn kill_children(&self) -> Option<Pid> {
         let view = View::new();
         let children = self.unspared_children().unwrap_or_default();
-        let is_denied = |&pid: &Pid| {
-            signals::send(pid, SIGKILL)
+        let mut denied = None;
+        for pid in children.into_iter().filter_map(|child| view.local_pid(child)) {
+            if signals::send(pid, SIGKILL)
                 .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-        };
-        let local = children.into_iter().filter_map(|child| view.local_pid(child));
-        local.filter(is_denied).last()
+            {
+                denied = Some(pid);
+            }
+        }
+        denied
     }
 
     /// Signals the members outside `spared_group`, and returns one that we may not signal.
