@@ -2,12 +2,12 @@
 
 use super::{eventually, is_root};
 use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU16, Ordering};
 use tempfile::TempDir;
 
 /// Runs the server until its stdin closes, which also happens if the tests die.
@@ -112,16 +112,26 @@ pub fn scratch() -> TempDir {
     directory
 }
 
-/// Far enough below the kernel's own range that no outgoing connection takes it, nor the cluster bus
-/// port 10,000 above it.
+/// A port that no other test gets, in this process or another, even while its server is down.
+///
+/// A process claims a block of ports by listening on the first until it exits. All are far enough
+/// below the kernel's own range that no outgoing connection takes one, nor the cluster bus port
+/// 10,000 above it.
 pub fn free_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(0);
-    let base = 10_000 + (std::process::id() % 10) as u16 * 1000;
-    let candidates = std::iter::repeat_with(|| base + NEXT.fetch_add(1, Ordering::Relaxed) % 1000);
-    candidates
-        .take(1000)
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .expect("a free port")
+    const BLOCK: u16 = 50;
+    static CLAIMED: Mutex<(Vec<TcpListener>, Range<u16>)> = Mutex::new((Vec::new(), 0..0));
+    let listen = |port| TcpListener::bind(("127.0.0.1", port)).ok();
+    let (claims, unused) = &mut *CLAIMED.lock().unwrap();
+    loop {
+        if let Some(port) = unused.find(|&port| listen(port).and(listen(port + 10_000)).is_some()) {
+            return port;
+        }
+        let mut firsts = (10_000..20_000).step_by(BLOCK.into());
+        let (first, claim) =
+            firsts.find_map(|first| Some((first, listen(first)?))).expect("a free port");
+        claims.push(claim);
+        *unused = first + 1..first + BLOCK;
+    }
 }
 
 /// Looks in the directory that `variable` names, then in `usual`, then on PATH.
