@@ -1,7 +1,7 @@
 //! From asking for a lock to being allowed to start the job.
 
 use super::rate_line::RateLine;
-use super::{Request, Wait, stop};
+use super::{Request, Wait, other_users, stop};
 use crate::lock::Observer;
 use crate::model;
 use crate::model::outcome::{Kind, Outcome};
@@ -140,9 +140,15 @@ impl<'a> Admission<'a> {
 
     async fn start(&mut self, fence: Micros, lease: Lease) -> model::Result<Option<Verdict>> {
         let (request, limit) = (self.request, self.request.claim.connect_timeout);
+        if let Some(once) = &request.once {
+            other_users::refuse_their_success(&request.address, once, &request.claim.keys)?;
+        }
         if let Some(once) = &request.once
             && let Some(success) = within(limit, once.done(self.store, &request.claim.keys)).await?
         {
+            if let Some(message) = other_users::warning_about_skip(&request.address) {
+                self.observer.tell(Event::Warning { message });
+            }
             let earlier = format!(
                 "skipped: \"{}\" already succeeded at {} on {}",
                 success.id, success.at, success.host

@@ -3,6 +3,7 @@
 pub mod admission;
 mod observer;
 mod once;
+mod other_users;
 mod period;
 mod rate;
 mod rate_line;

@@ -3,7 +3,6 @@
 use crate::model::{Key, Micros};
 use crate::sys::{files, process, user};
 use anyhow::{Context, Result};
-use rustix::fs::OFlags;
 use serde_json::Value;
 use std::fs::File;
 use std::io::Write;
@@ -32,10 +31,7 @@ impl Events {
         let mut append = || {
             let file = match &mut self.file {
                 Some(file) => file,
-                None => self.file.insert(files::open_named(
-                    &self.path,
-                    OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE,
-                )?),
+                None => self.file.insert(files::open_log(&self.path)?),
             };
             // One write, so that the lines of several runs never mix.
             file.write_all(format!("{event}\n").as_bytes())

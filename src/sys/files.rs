@@ -1,46 +1,156 @@
 //! Opening files where other users can plant links, and asking the kernel who uses them.
 
 use super::errno::check;
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{
+    AtFlags, CWD, FallocateFlags, FileType, Mode, OFlags, RenameFlags, StatxAttributes, StatxFlags,
+};
 use rustix::io::Errno;
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 /// Whether users other than ourselves and root can add names beside `path`.
 pub fn is_exposed(path: &Path) -> bool {
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-    directory.unwrap_or(Path::new(".")).metadata().is_ok_and(|directory| {
+    parent(path).metadata().is_ok_and(|directory| {
         directory.mode() & 0o022 != 0 || ![0, super::user::id()].contains(&directory.uid())
     })
 }
 
 /// Opens a path that the user named. Where others can write, it follows no link.
 pub fn open_named(path: &Path, flags: OFlags) -> io::Result<File> {
+    let create = |flags| Ok(rustix::fs::open(path, flags | ALWAYS, 0o666.into())?.into());
     if !is_exposed(path) {
-        return open_or_create(CWD, path, flags, || {
-            rustix::fs::open(path, flags | ALWAYS, 0o666.into())
-        });
+        return open_or_create(CWD, path, flags, || create(flags));
     }
     let flags = flags | OFlags::NOFOLLOW;
-    let file = open_or_create(CWD, path, flags, || {
-        rustix::fs::open(path, flags | ALWAYS | OFlags::EXCL, 0o666.into())
-    })?;
-    refuse_hard_link(file)
+    refuse_hard_link(open_or_create(CWD, path, flags, || create(flags | OFlags::EXCL))?)
+}
+
+/// Opens a named file to append to. Whoever may write its directory may append to a new one.
+pub fn open_log(path: &Path) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::APPEND;
+    if !is_exposed(path) {
+        return open_named(path, flags | OFlags::CREATE);
+    }
+    let flags = flags | OFlags::CREATE | OFlags::NOFOLLOW;
+    let create = || {
+        let directory = File::from(rustix::fs::open(
+            parent(path),
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?);
+        let name = path.file_name().ok_or(Errno::ISDIR)?;
+        create_complete(&directory, name.as_ref(), |name| {
+            let file = create_in(&directory, name, flags, 0o666.into())?;
+            let (writers, own) = (directory.metadata()?.mode() & 0o222, file.metadata()?.mode());
+            share(&file, &directory, Mode::from(own | writers | writers << 1)).map(|()| file)
+        })
+    };
+    refuse_hard_link(open_or_create(CWD, path, flags, create)?)
 }
 
 /// Opens a plain file in `directory`, following no link. A new file gets exactly `mode`.
 pub fn open_in(directory: &File, name: &str, flags: OFlags, mode: Mode) -> io::Result<File> {
-    let flags = flags | OFlags::NOFOLLOW;
-    let create = || {
-        without_umask(|| rustix::fs::openat(directory, name, flags | ALWAYS | OFlags::EXCL, mode))
+    let (name, flags) = (Path::new(name), flags | OFlags::NOFOLLOW);
+    let create = |name: &Path| {
+        let file = create_in(directory, name, flags, mode)?;
+        share(&file, directory, mode).map(|()| file)
     };
     if flags.contains(OFlags::EXCL) {
-        return Ok(create()?.into());
+        return create(name);
     }
-    refuse_hard_link(open_or_create(directory, Path::new(name), flags, create)?)
+    let create = || create_complete(directory, name, create);
+    refuse_hard_link(open_or_create(directory, name, flags, create)?)
+}
+
+/// Makes a directory like /tmp, unless the path exists.
+pub fn create_public_directory(path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(parent(path))?;
+    let (outer, name) = (File::open(parent(path))?, path.file_name().ok_or(Errno::INVAL)?);
+    let created = create_complete(&outer, name.as_ref(), |name| {
+        rustix::fs::mkdirat(&outer, name, Mode::RWXU)?;
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | ALWAYS;
+        let directory = rustix::fs::openat(&outer, name, flags, Mode::empty())?;
+        Ok(rustix::fs::fchmod(directory, 0o1777.into())?)
+    });
+    created
+        .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+}
+
+/// Makes the missing directories of `path`. Root gives each to the owner of the one above it.
+pub fn create_directory_for_owner(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|path| !path.is_dir()).collect();
+    for path in missing.into_iter().rev() {
+        let (outer, name) = (File::open(parent(path))?, path.file_name().ok_or(Errno::INVAL)?);
+        match rustix::fs::mkdirat(&outer, name, 0o777.into()) {
+            Err(Errno::EXIST) if path.is_dir() => continue,
+            made => made?,
+        }
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | ALWAYS;
+        let made = rustix::fs::openat(&outer, name, flags, Mode::empty())?;
+        give_to_owner(made, &outer.metadata()?);
+    }
+    Ok(())
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn create_in(directory: &File, name: &Path, flags: OFlags, mode: Mode) -> io::Result<File> {
+    Ok(rustix::fs::openat(directory, name, flags | ALWAYS | OFlags::EXCL, mode)?.into())
+}
+
+/// Opens a new file to the writers of its directory, whatever the umask and whoever made it.
+fn share(file: &File, directory: &File, mode: Mode) -> io::Result<()> {
+    let directory = directory.metadata()?;
+    // This fails where the file system has no modes.
+    let _ = rustix::fs::fchmod(file, mode);
+    give_to_owner(file, &directory);
+    Ok(())
+}
+
+/// Gives a file its directory's group and owner, as far as we have the right. A directory that
+/// anyone can write needs neither.
+fn give_to_owner(file: impl AsFd, directory: &std::fs::Metadata) {
+    if directory.mode() & 0o002 == 0 {
+        let _ = fchown(&file, None, Some(directory.gid()));
+        let _ = fchown(&file, Some(directory.uid()), None);
+    }
+}
+
+/// Runs `create` on a temporary name and then renames, so that no other user finds `name` before
+/// it has its permissions. Fails if `name` exists.
+fn create_complete<T>(
+    directory: &File,
+    name: &Path,
+    create: impl Fn(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    let temporary = format!(".lockrun~{}", super::random::uuid());
+    let created = create(temporary.as_ref())?;
+    let Err(error) =
+        rustix::fs::renameat_with(directory, &temporary, directory, name, RenameFlags::NOREPLACE)
+    else {
+        return Ok(created);
+    };
+    let _ = rustix::fs::unlinkat(directory, &temporary, AtFlags::empty())
+        .or_else(|_| rustix::fs::unlinkat(directory, &temporary, AtFlags::REMOVEDIR));
+    // EINVAL is from a file system that lacks NOREPLACE.
+    if error == Errno::INVAL { create(name) } else { Err(error.into()) }
+}
+
+/// Sets disk space aside for the file's first `size` bytes, where the file system can.
+pub fn allocate(file: &File, size: u64) -> io::Result<()> {
+    match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, size) {
+        Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub fn is_on_full_disk(file: &File) -> bool {
+    rustix::fs::fstatvfs(file).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail == 0)
 }
 
 /// NONBLOCK keeps a planted FIFO from hanging us.
@@ -51,7 +161,7 @@ fn open_or_create(
     directory: impl AsFd,
     path: &Path,
     flags: OFlags,
-    create: impl Fn() -> Result<std::os::fd::OwnedFd, Errno>,
+    create: impl Fn() -> io::Result<File>,
 ) -> io::Result<File> {
     loop {
         let opened = match rustix::fs::openat(
@@ -61,18 +171,18 @@ fn open_or_create(
             Mode::empty(),
         ) {
             Err(Errno::NOENT) if flags.contains(OFlags::CREATE) => create(),
-            opened => opened,
+            opened => opened.map(File::from).map_err(io::Error::from),
         };
-        match opened {
-            Err(Errno::EXIST) => {}
+        match opened.as_ref().err().and_then(Errno::from_io_error) {
+            Some(Errno::EXIST) => {}
             // Someone holds a lease on the file for an instant; see `SoleUse`.
-            Err(Errno::WOULDBLOCK) => std::thread::sleep(std::time::Duration::from_micros(200)),
-            Err(Errno::LOOP) => {
+            Some(Errno::WOULDBLOCK) => std::thread::sleep(std::time::Duration::from_micros(200)),
+            Some(Errno::LOOP) => {
                 return Err(io::Error::other(
                     "it is a symbolic link, which lockrun does not follow here",
                 ));
             }
-            opened => return Ok(opened?.into()),
+            _ => return opened,
         }
     }
 }
@@ -85,13 +195,6 @@ fn refuse_hard_link(file: File) -> io::Result<File> {
         )),
         _ => Ok(file),
     }
-}
-
-pub fn without_umask<T>(create: impl FnOnce() -> T) -> T {
-    let umask = rustix::process::umask(Mode::empty());
-    let created = create();
-    rustix::process::umask(umask);
-    created
 }
 
 /// Whether `path` leads to this very file.

@@ -1,4 +1,4 @@
-//! Locks on byte ranges. They belong to the open file, and are apart from its `flock`.
+//! Locks on byte ranges. They belong to the open file, and do not interact with its `flock`.
 
 use super::errno::check;
 use std::fs::File;
@@ -36,6 +36,19 @@ pub fn locked(file: &File, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
     }
     found.sort_by_key(|lock| lock.start);
     Ok(found)
+}
+
+/// Where the last of other open files' locks in `range` ends, or the range's start if there is
+/// none. Its steps double and halve, so it does not visit every lock.
+pub fn end_of_last(file: &File, range: Range<u64>) -> io::Result<u64> {
+    let (mut end, mut skip) = (range.start, 0);
+    loop {
+        match any_locked(file, end + skip..range.end)? {
+            Some(lock) => (end, skip) = (lock.end, 2 * skip + 1),
+            None if skip == 0 => return Ok(end),
+            None => skip /= 2,
+        }
+    }
 }
 
 pub fn any_locked(file: &File, range: Range<u64>) -> io::Result<Option<Range<u64>>> {

@@ -22,6 +22,12 @@ pub fn home() -> Option<PathBuf> {
         .or_else(|| account().map(|account| account.dir))
 }
 
+/// Another user, for a message.
+pub fn describe(uid: u32) -> String {
+    let account = User::from_uid(uid.into()).ok().flatten();
+    account.map_or(uid.to_string(), |account| format!("{} (uid {uid})", account.name))
+}
+
 pub fn host() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -43,7 +43,7 @@ fn planted_links_are_not_followed() {
                 .says(69, &["link"]);
         }
         w.script(&format!(
-            "rm -f locks/*; {link} locks/a.once.json.new; lockrun -k a --once x -- true"
+            "rm -f locks/*; {link} locks/a.once.json.0.new; lockrun -k a --once x -- true"
         ))
         .clean();
         w.script(&format!("{link} locks/events; lockrun -k a --events locks/events -- true"))
@@ -57,14 +57,14 @@ fn planted_links_are_not_followed() {
 
 #[test]
 #[ignore = "needs root"]
-fn two_users_share_the_default_directory_but_not_their_records() {
+fn two_users_share_the_default_directory() {
     let w = World::new(Kind::Local);
     w.script("cp $(command -v lockrun) $(command -v hold) .; chmod 755 lockrun hold; mkdir -m 1777 tmp; install -d -o 65534 home").clean();
     let script = r#"
         mount --bind tmp /var/tmp; umask 077; unset LOCKRUN_URL
         user() { HOME=$PWD/home TMPDIR=/none setpriv --reuid 65534 --regid 65534 --clear-groups ./lockrun "$@"; echo "user $?"; }
         started() { until [ -e "$1.pid" ]; do sleep 0.01; done; }
-        lockrun -k a --once x -- true; user -k a --once x -- echo own record
+        lockrun -k a --once x -- true; user -k a --once y -- echo own record
         lockrun -k a -- ./hold root & started root
         user -k a -- true; user stop -k a; touch root.finish; wait
         user -k a -- ./hold user & started user
@@ -78,4 +78,40 @@ fn two_users_share_the_default_directory_but_not_their_records() {
             .all(|home| w.path(&format!("{home}/state/lockrun/a.once.json")).exists())
     );
     w.script("chmod 755 tmp/lockrun; setpriv --reuid 65534 ./lockrun --url file://$PWD/tmp/lockrun -k new -- true").says(69, &["Permission denied"]);
+}
+
+#[test]
+fn a_held_raw_file_looks_fresh_but_a_script_does_not_look_edited() {
+    let w = World::new(Kind::Local);
+    w.script("echo text >script; touch -d '20 days ago' empty script").clean();
+    let _holder = w.hold("--raw-key empty --raw-key script", "first");
+    assert_eq!(w.script("find empty script -atime +1").clean(), "");
+    assert_eq!(w.script("find empty script -mtime +1").clean(), "script");
+}
+
+#[test]
+fn room_for_a_record_is_given_back_even_after_a_kill() {
+    let w = World::new(Kind::Local);
+    let drafts = || w.script("find locks -name '*.new'").clean();
+    let holder = w.hold("-k a --once x", "first");
+    assert_ne!(drafts(), "");
+    kill_together(&holder.own_processes());
+    w.run("-k a -w 20 --once x -- false").exits(1);
+    assert_eq!(drafts(), "");
+}
+
+#[test]
+fn a_long_line_with_gaps_is_served_in_order() {
+    let w = World::new(Kind::Local);
+    let holder = w.hold("-k a", "first");
+    let queue = |number, place| w.queue(&format!("-k a -c 'echo {number} >>order'"), place);
+    let mut waiters: Vec<_> = (1..=40).map(|number| queue(number, number)).collect();
+    for waiter in waiters.drain(4..38) {
+        waiter.signal(SIGTERM);
+        waiter.finish();
+    }
+    waiters.push(queue(41, 7));
+    w.finish_job("first");
+    all_clean(waiters.into_iter().chain([holder]));
+    assert_eq!(w.read("order"), "1\n2\n3\n4\n39\n40\n41");
 }

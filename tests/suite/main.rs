@@ -47,6 +47,7 @@ mod arguments;
 mod connecting_postgres;
 mod connecting_redis;
 mod faults;
+mod file_sharing;
 mod files;
 mod job;
 mod kinds;

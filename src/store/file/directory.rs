@@ -1,6 +1,6 @@
 //! The store's directory, and the names of the files in it.
 
-use super::failed;
+use super::failure::failed;
 use crate::model::{Error, Key, Result};
 use crate::net::url;
 use crate::sys::{files, user};
@@ -8,9 +8,9 @@ use anyhow::{Context, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use std::fmt;
-use std::fs::{DirBuilder, File};
+use std::fs::{File, Metadata};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const LOCAL: &str = "/var/tmp/lockrun";
@@ -19,14 +19,18 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// Linux ignores this bit on a plain file. It marks the files that lockrun made, and may delete.
 pub const OURS: Mode = Mode::SVTX;
 pub const LOCK_SUFFIX: &str = ".lock";
-pub const BOARD_SUFFIX: &str = ".board";
+pub const TABLE_SUFFIX: &str = ".board";
 
 #[derive(Clone)]
-pub struct Location(PathBuf);
+pub struct Location {
+    path: PathBuf,
+    /// Under sudo this may be another user's home, where what we make must be that user's.
+    is_in_home: bool,
+}
 
 impl Location {
     pub fn local() -> Self {
-        Self(LOCAL.into())
+        Self { path: LOCAL.into(), is_in_home: false }
     }
 
     /// Reads what follows `file://`.
@@ -36,11 +40,11 @@ impl Location {
             path.starts_with('/'),
             "a file URL needs three slashes and an absolute path: file:///DIR"
         );
-        Ok(Self(Path::new(&url::decode(path)?).components().collect()))
+        Ok(Self { path: Path::new(&url::decode(path)?).components().collect(), is_in_home: false })
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Records must outlast the cleaners of /var/tmp, and be safe from its other users.
@@ -51,11 +55,16 @@ impl Location {
         let home = user::home().ok_or_else(|| {
             Error::refused("there is no home directory to keep records in; set HOME")
         })?;
-        Ok(Self(home.join(".local/state/lockrun")))
+        Ok(Self { path: home.join(".local/state/lockrun"), is_in_home: true })
     }
 
-    fn is_local(&self) -> bool {
-        self.0 == Path::new(LOCAL)
+    /// Never true of `local`, which keeps records in a home directory.
+    pub fn anyone_can_write_records(&self) -> bool {
+        !self.is_local() && self.path.metadata().is_ok_and(|status| status.mode() & 0o002 != 0)
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.path == Path::new(LOCAL)
     }
 }
 
@@ -64,7 +73,7 @@ impl fmt::Display for Location {
         if self.is_local() {
             write!(out, "local ({LOCAL})")
         } else {
-            write!(out, "file://{}", self.0.display())
+            write!(out, "file://{}", self.path.display())
         }
     }
 }
@@ -72,8 +81,7 @@ impl fmt::Display for Location {
 pub struct Directory {
     pub handle: File,
     path: PathBuf,
-    /// Whoever may write the directory may use its files, whatever the umask.
-    file_mode: Mode,
+    status: Metadata,
 }
 
 impl Directory {
@@ -87,11 +95,7 @@ impl Directory {
         if !status.is_dir() {
             return Err(Error::refused(format!("{} is not a directory", path.display())));
         }
-        Ok(Some(Self {
-            handle,
-            path: path.to_owned(),
-            file_mode: Mode::from(status.mode() & 0o666) | OURS,
-        }))
+        Ok(Some(Self { handle, path: path.to_owned(), status }))
     }
 
     pub fn create(location: &Location) -> Result<Self> {
@@ -99,10 +103,10 @@ impl Directory {
             if let Some(directory) = Self::open(location)? {
                 return Ok(directory);
             }
-            let mut builder = DirBuilder::new();
             let created = match location.is_local() {
-                true => files::without_umask(|| builder.recursive(true).mode(0o1777).create(LOCAL)),
-                false => builder.recursive(true).create(location.path()),
+                true => files::create_public_directory(location.path()),
+                false if location.is_in_home => files::create_directory_for_owner(location.path()),
+                false => std::fs::create_dir_all(location.path()),
             };
             created.map_err(failed("create the directory", location.path()))?;
         }
@@ -113,7 +117,17 @@ impl Directory {
     }
 
     pub fn open_file(&self, name: &str, flags: OFlags) -> std::io::Result<File> {
-        files::open_in(&self.handle, name, flags, self.file_mode)
+        // Whoever may write the directory may use its files.
+        files::open_in(&self.handle, name, flags, Mode::from(self.status.mode() & 0o666) | OURS)
+    }
+
+    pub fn is_sticky(&self) -> bool {
+        Mode::from(self.status.mode()).contains(Mode::SVTX)
+    }
+
+    /// In a sticky directory, only root and the owners of the file and of the directory may.
+    pub fn may_replace(&self, file: &Metadata) -> bool {
+        !self.is_sticky() || [0, file.uid(), self.status.uid()].contains(&user::id())
     }
 
     /// Opens a file that lockrun may write. It must be one that lockrun made.
@@ -171,8 +185,8 @@ pub fn lock_name(key: &Key) -> String {
     stem(key) + LOCK_SUFFIX
 }
 
-pub fn board_name(key: &Key) -> String {
-    stem(key) + BOARD_SUFFIX
+pub fn table_name(key: &Key) -> String {
+    stem(key) + TABLE_SUFFIX
 }
 
 /// Resolves the directory. A link at the end is resolved only where no other user could have put it.

@@ -1,13 +1,13 @@
 //! One key's open files, from asking for the lock to letting it go.
 
-use super::board::{Board, Ticket};
-use super::directory::{self, Directory};
-use super::failed;
-use crate::model::{HolderInfo, Key, Mode, Result};
+use super::directory::{self, Directory, Location};
+use super::failure::failed;
+use super::holder_table::{HolderTable, StoredInfo, Ticket};
+use crate::model::{HolderInfo, Key, Micros, Mode, Result};
 use crate::store::Line;
 use crate::store::wakeup::{self, Wakeup};
 use crate::sys::files;
-use rustix::fs::{OFlags, Timespec, Timestamps, UTIME_NOW};
+use rustix::fs::{OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -18,19 +18,30 @@ use tokio::time::timeout;
 
 /// How often a blocked waiter checks that the path still names its file.
 const RECHECK: Duration = Duration::from_secs(1);
-/// How soon a waiter sees a change that rings no bell, such as a slot whose holder was killed.
+/// How soon a waiter sees a change that sends no wakeup, such as a slot whose holder was killed.
 const UNANNOUNCED: Duration = Duration::from_millis(100);
 
 pub enum Attempt {
     Taken,
-    Busy(Option<usize>),
+    Busy,
     /// The path names another file now, and a lock on ours would count for nothing.
     Replaced,
 }
 
 struct Files {
     lock: File,
-    board: Board,
+    lock_path: PathBuf,
+    /// A raw key goes without one if the store's directory cannot be written, as flock(1) does.
+    table: Option<HolderTable>,
+    table_path: PathBuf,
+}
+
+impl Files {
+    fn replaced_path(&self) -> Option<&Path> {
+        let table = self.table.as_ref().map(|table| (&self.table_path, &table.0));
+        let mut open = [(&self.lock_path, &self.lock)].into_iter().chain(table);
+        open.find(|(path, file)| !files::names(path, file)).map(|(path, _)| path.as_path())
+    }
 }
 
 /// What a waiter waits for.
@@ -42,8 +53,6 @@ enum Obstacle {
 
 pub struct Entry {
     files: Arc<Files>,
-    lock_path: PathBuf,
-    board_path: PathBuf,
     is_raw: bool,
     is_new: bool,
     mode: Mode,
@@ -51,40 +60,47 @@ pub struct Entry {
     obstacle: Obstacle,
     /// A thread that is blocked in the kernel for us.
     blocked: Option<oneshot::Receiver<io::Result<()>>>,
-    slot_bell: Option<Wakeup>,
+    slot_wakeup: Option<Wakeup>,
+    /// Our position in the table and our info, until the disk has room for it.
+    unwritten: Option<(u64, StoredInfo)>,
 }
 
 impl Entry {
-    pub fn open(directory: &Directory, key: &Key) -> Result<Self> {
-        let (lock_name, board_name) = (directory::lock_name(key), directory::board_name(key));
-        let (lock, lock_path) = match key {
-            // Read-only as in flock(1): a script cannot be run while it is open for writing.
+    pub fn open(store: &Location, key: &Key, mode: Mode) -> Result<Self> {
+        let (lock_name, table_name) = (directory::lock_name(key), directory::table_name(key));
+        // Read-only as in flock(1): a script cannot be run while it is open for writing.
+        let flags = OFlags::RDONLY | OFlags::CREATE;
+        let (lock, lock_path, table) = match key {
             Key::Raw(path) => {
-                (files::open_named(path.as_ref(), OFlags::RDONLY | OFlags::CREATE), path.into())
+                let lock = files::open_named(path.as_ref(), flags)
+                    .map_err(failed("open", path.as_ref()))?;
+                let table = Directory::create(store).and_then(|it| it.open_or_add(&table_name));
+                let needs_table = matches!(mode, Mode::Slots(_));
+                (lock, path.into(), if needs_table { Some(table?) } else { table.ok() })
             }
-            Key::Name(_) => (
-                directory.open_file(&lock_name, OFlags::RDONLY | OFlags::CREATE),
-                directory.path_of(&lock_name),
-            ),
+            Key::Name(_) => {
+                let directory = Directory::create(store)?;
+                let path = directory.path_of(&lock_name);
+                let lock = directory.open_file(&lock_name, flags).map_err(failed("open", &path))?;
+                (lock, path, Some(directory.open_or_add(&table_name)?))
+            }
         };
-        let lock = lock.map_err(failed("open", &lock_path))?;
-        let board = directory.open_or_add(&board_name)?;
+        let table_path = store.path().join(table_name);
         Ok(Self {
-            is_new: board.metadata().is_ok_and(|board| board.len() == 0),
-            files: Arc::new(Files { lock, board: Board(board) }),
-            lock_path,
-            board_path: directory.path_of(&board_name),
+            is_new: table.as_ref().is_some_and(is_empty_file),
+            files: Arc::new(Files { lock, lock_path, table: table.map(HolderTable), table_path }),
             is_raw: matches!(key, Key::Raw(_)),
-            mode: Mode::Exclusive,
+            mode,
             ticket: None,
             obstacle: Obstacle::Holders,
             blocked: None,
-            slot_bell: None,
+            slot_wakeup: None,
+            unwritten: None,
         })
     }
 
     pub fn path(&self) -> &Path {
-        &self.lock_path
+        &self.files.lock_path
     }
 
     pub fn is_new(&self) -> bool {
@@ -93,84 +109,115 @@ impl Entry {
 
     /// A path that no longer names the file that we have open.
     pub fn replaced_path(&self) -> Option<&Path> {
-        let open = [(&self.lock_path, &self.files.lock), (&self.board_path, &self.files.board.0)];
-        open.into_iter()
-            .find(|(path, file)| !files::names(path, file))
-            .map(|(path, _)| path.as_path())
+        self.files.replaced_path()
     }
 
-    /// Keeps cleaners that go by age away.
-    pub fn touch(&self) {
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        for file in
-            [&self.files.board.0].into_iter().chain((!self.is_raw).then_some(&self.files.lock))
-        {
-            let _ = rustix::fs::futimens(
-                file,
-                &Timestamps { last_access: now, last_modification: now },
-            );
+    /// Keeps away cleaners that go by age, and writes the holder's info if that is still to do.
+    /// Neither may fail the run: a full disk must not stop the job that cleans it.
+    pub fn refresh(&mut self) {
+        let Files { lock, table, .. } = &*self.files;
+        let touch = |file: &File, modified| {
+            let [last_access, last_modification] =
+                [UTIME_NOW, modified].map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
+            let _ = rustix::fs::futimens(file, &Timestamps { last_access, last_modification });
+        };
+        // A script or a directory has not been modified, and make or a backup must not think so.
+        touch(lock, if self.is_raw && !is_empty_file(lock) { UTIME_OMIT } else { UTIME_NOW });
+        if let Some(table) = table {
+            touch(&table.0, UTIME_NOW);
+            self.unwritten.take_if(|(position, info)| table.write_info(*position, info).is_ok());
         }
     }
 
     pub fn attempt(&mut self, key: &Key, owner: &HolderInfo, line: Line) -> io::Result<Attempt> {
-        self.mode = owner.mode;
         let taken = self.blocked.is_none() && self.try_take(key, owner, line)?;
         if taken {
-            self.touch();
+            self.refresh();
         }
         if self.replaced_path().is_some() {
             return Ok(Attempt::Replaced);
         }
-        if taken {
-            self.slot_bell = None;
-            return self.files.board.leave_line().map(|()| Attempt::Taken);
-        }
-        let board = &self.files.board;
-        Ok(Attempt::Busy(match line {
-            Line::StayOut => None,
-            Line::CutIn => Some(1),
-            Line::Join => {
-                self.ticket = Some(self.ticket.map_or_else(|| board.join(), Ok)?);
-                Some(1 + board.count_ahead(self.ticket)?)
+        match &self.files.table {
+            Some(table) if taken => {
+                self.slot_wakeup = None;
+                table.leave_line()?;
             }
-        }))
+            Some(table) if line == Line::Join && self.ticket.is_none() => {
+                self.ticket = Some(table.join()?);
+            }
+            _ => {}
+        }
+        Ok(if taken { Attempt::Taken } else { Attempt::Busy })
+    }
+
+    /// First place is 1.
+    pub fn place(&self, line: Line, exactly: bool) -> io::Result<Option<usize>> {
+        Ok(match (line, &self.files.table, self.ticket) {
+            (Line::CutIn, ..) => Some(1),
+            (Line::Join, Some(table), Some(ticket)) => Some(match exactly {
+                true => 1 + table.count_ahead(Some(ticket))?,
+                false => 1 + table.estimate_ahead(ticket)?,
+            }),
+            _ => None,
+        })
     }
 
     fn try_take(&mut self, key: &Key, owner: &HolderInfo, line: Line) -> io::Result<bool> {
-        let Files { lock, board } = &*self.files;
-        if line == Line::CutIn {
-            board.cut_in()?;
-        }
-        self.obstacle = if line != Line::CutIn && board.anyone_ahead(self.ticket)? {
-            if board.has_cut_in()? { Obstacle::SomeoneCutIn } else { Obstacle::Holders }
-        } else {
-            match if self.mode.is_shared() { lock.try_lock_shared() } else { lock.try_lock() } {
-                Ok(()) if board.sit(key, owner)? => return Ok(true),
-                Ok(()) => Obstacle::FullSlots,
-                Err(TryLockError::WouldBlock) => Obstacle::Holders,
-                Err(TryLockError::Error(error)) => return Err(error),
+        let Files { lock, table, .. } = &*self.files;
+        self.obstacle = Obstacle::Holders;
+        match table {
+            Some(table) if line == Line::CutIn => table.cut_in()?,
+            Some(table) if table.anyone_ahead(self.ticket)? => {
+                if table.has_cut_in()? {
+                    self.obstacle = Obstacle::SomeoneCutIn;
+                }
+                // The blocked thread may have got the lock for us.
+                return lock.unlock().map(|()| false);
             }
+            _ => {}
+        }
+        match if self.mode.is_shared() { lock.try_lock_shared() } else { lock.try_lock() } {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(false),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        let Some(table) = table else { return Ok(true) };
+        let Some(position) = table.add_holder(self.mode)? else {
+            self.obstacle = Obstacle::FullSlots;
+            return lock.unlock().map(|()| false);
         };
-        lock.unlock().map(|()| false)
+        let info =
+            StoredInfo { key: key.clone(), since: Micros::local_now(), owner: owner.clone() };
+        self.unwritten = Some((position, info));
+        Ok(true)
     }
 
     pub async fn wait(&mut self, limit: Duration) -> io::Result<()> {
-        match (&self.obstacle, &self.slot_bell) {
+        match (&self.obstacle, &self.slot_wakeup) {
             (Obstacle::SomeoneCutIn, _) => tokio::time::sleep(limit.min(UNANNOUNCED)).await,
-            (Obstacle::FullSlots, Some(bell)) => {
-                drop(timeout(limit.min(UNANNOUNCED), bell.received()).await)
+            (Obstacle::FullSlots, Some(wakeup)) => {
+                drop(timeout(limit.min(UNANNOUNCED), wakeup.received()).await)
             }
             (Obstacle::FullSlots, None) => {
-                self.slot_bell = Some(Wakeup::listen(&self.slot_bell_name()))
+                self.slot_wakeup = Some(Wakeup::listen(&self.slot_wakeup_name()))
             }
             (Obstacle::Holders, _) => {
                 let blocked = match &mut self.blocked {
                     Some(blocked) => blocked,
                     None => self.blocked.insert(self.block_in_thread()?),
                 };
-                if let Ok(result) = timeout(limit.min(RECHECK), blocked).await {
-                    self.blocked = None;
-                    result.map_err(|_| ErrorKind::Interrupted)??;
+                let replaced = async {
+                    while self.files.replaced_path().is_none() {
+                        tokio::time::sleep(RECHECK).await;
+                    }
+                };
+                tokio::select! {
+                    biased;
+                    result = blocked => {
+                        self.blocked = None;
+                        result.map_err(|_| ErrorKind::Interrupted)??;
+                    }
+                    _ = timeout(limit, replaced) => {}
                 }
             }
         }
@@ -183,7 +230,8 @@ impl Entry {
         let (done, blocked) = oneshot::channel();
         let (files, ticket, shared) = (self.files.clone(), self.ticket, self.mode.is_shared());
         std::thread::Builder::new().spawn(move || {
-            let mut result = ticket.map_or(Ok(()), |ticket| files.board.wait_for_turn(ticket));
+            let line = files.table.as_ref().zip(ticket);
+            let mut result = line.map_or(Ok(()), |(table, ticket)| table.wait_for_turn(ticket));
             if result.is_ok() && !done.is_closed() {
                 result = if shared { files.lock.lock_shared() } else { files.lock.lock() };
             }
@@ -193,18 +241,22 @@ impl Entry {
         Ok(blocked)
     }
 
-    fn slot_bell_name(&self) -> String {
-        format!("{:032x}", Key::digest(&self.board_path.to_string_lossy()))
+    fn slot_wakeup_name(&self) -> String {
+        format!("{:032x}", Key::digest(&self.files.table_path.to_string_lossy()))
     }
+}
+
+fn is_empty_file(file: &File) -> bool {
+    file.metadata().is_ok_and(|status| status.is_file() && status.len() == 0)
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        // The seat first: whoever gets the lock next must find it free.
-        let _ = self.files.board.leave();
+        // The table first: whoever gets the lock next must find our position free.
+        let _ = self.files.table.as_ref().map(HolderTable::leave);
         let _ = self.files.lock.unlock();
-        if let (Mode::Slots(_), None) = (self.mode, self.slot_bell.take()) {
-            wakeup::send(&self.slot_bell_name());
+        if let (Mode::Slots(_), None) = (self.mode, self.slot_wakeup.take()) {
+            wakeup::send(&self.slot_wakeup_name());
         }
     }
 }

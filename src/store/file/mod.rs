@@ -1,11 +1,14 @@
 //! Locks on local files: `flock(2)` on `NAME.lock`, with holders and waiters on `NAME.board`.
 
-mod board;
 mod directory;
+mod draft;
 mod entry;
+mod failure;
+mod holder_table;
+mod other_users;
 mod records;
-mod stopping;
-mod survey;
+mod status;
+mod stop_requests;
 mod sweep;
 
 pub use directory::{Location, normalise_raw};
@@ -16,9 +19,11 @@ use crate::store::wakeup::{self, Wakeup};
 use async_trait::async_trait;
 use directory::Directory;
 use entry::{Attempt, Entry};
-use std::path::Path;
+use failure::failed;
+use other_users::UntrustedRecord;
+use records::Records;
 use std::time::Duration;
-use stopping::StopRequests;
+use stop_requests::StopRequests;
 
 pub struct FileStore {
     location: Location,
@@ -27,10 +32,26 @@ pub struct FileStore {
     held: Vec<Option<Entry>>,
     /// The first key that is not held.
     wanted: Option<(usize, Entry)>,
-    bell: Option<Wakeup>,
-    /// Whether this run added files, and so owes the directory a sweep.
+    wakeup: Option<Wakeup>,
+    /// Whether this run added files, and so must remove idle ones.
     added_files: bool,
     stop_requests: StopRequests,
+    records: Option<Records>,
+    /// Whether the caller has asked who holds the lock, and so may be showing our place in line.
+    shows_place: bool,
+}
+
+/// The kind of record that the users of `local` show each other.
+const SUCCESSES: &str = "once";
+
+impl Location {
+    /// With a `file://` directory there are none: its users share one record.
+    pub fn successes_of_other_users(&self, key: &Key) -> Result<Vec<UntrustedRecord>> {
+        if !self.is_local() {
+            return Ok(Vec::new());
+        }
+        other_users::records(self, &records::name(key, SUCCESSES))
+    }
 }
 
 impl FileStore {
@@ -40,10 +61,20 @@ impl FileStore {
             held: claim.keys.iter().map(|_| None).collect(),
             claim,
             wanted: None,
-            bell: None,
+            wakeup: None,
             added_files: false,
             stop_requests: StopRequests::default(),
+            records: None,
+            shows_place: false,
         }
+    }
+
+    /// Found on first use, because a run without records needs no home directory.
+    fn records(&mut self) -> Result<&mut Records> {
+        Ok(match &mut self.records {
+            Some(records) => records,
+            unset => unset.insert(Records::new(self.location.of_records()?)),
+        })
     }
 
     fn first_missing(&self) -> Option<usize> {
@@ -64,7 +95,7 @@ impl Store for FileStore {
             let key = &self.claim.keys[index];
             let mut entry = match self.wanted.take() {
                 Some((wanted, entry)) if wanted == index => entry,
-                _ => Entry::open(&Directory::create(&self.location)?, key)?,
+                _ => Entry::open(&self.location, key, self.claim.owner.mode)?,
             };
             self.added_files |= entry.is_new();
             match entry
@@ -73,7 +104,10 @@ impl Store for FileStore {
             {
                 Attempt::Taken => self.held[index] = Some(entry),
                 Attempt::Replaced => {}
-                Attempt::Busy(place) => {
+                Attempt::Busy => {
+                    let place = entry
+                        .place(line, self.shows_place)
+                        .map_err(failed("lock", entry.path()))?;
                     self.wanted = Some((index, entry));
                     return Ok(Take::Busy { key: index, place });
                 }
@@ -89,7 +123,7 @@ impl Store for FileStore {
     }
 
     async fn renew(&mut self) -> Result<Renewal> {
-        self.held.iter().flatten().for_each(Entry::touch);
+        self.held.iter_mut().flatten().for_each(Entry::refresh);
         if let Some(lost) = self.first_missing() {
             let path = self.held[lost].as_ref().and_then(Entry::replaced_path);
             let file = path.map_or("its file".into(), |path| path.display().to_string());
@@ -99,10 +133,10 @@ impl Store for FileStore {
     }
 
     async fn watch(&mut self) -> News {
-        match &self.bell {
-            Some(bell) => bell.received().await,
-            // A ring before now was missed, so look once.
-            None => self.bell = Some(Wakeup::listen(&self.claim.owner.token)),
+        match &self.wakeup {
+            Some(wakeup) => wakeup.received().await,
+            // A wakeup sent before we listened is lost, so the caller must renew once to check.
+            None => self.wakeup = Some(Wakeup::listen(&self.claim.owner.token)),
         }
         News::Doubt
     }
@@ -115,6 +149,7 @@ impl Store for FileStore {
     }
 
     async fn close(&mut self) {
+        self.records = None;
         self.stop_requests.clear(&self.location);
         if self.added_files
             && let Ok(Some(directory)) = Directory::open(&self.location)
@@ -128,10 +163,11 @@ impl Store for FileStore {
     }
 
     async fn survey(&mut self, key: Option<&Key>) -> Result<Vec<LockState>> {
+        self.shows_place = true;
         let directory = Directory::open(&self.location)?;
         match (key, directory) {
-            (Some(key), directory) => Ok(vec![survey::one(directory.as_ref(), key)?]),
-            (None, Some(directory)) => survey::all(&directory),
+            (Some(key), directory) => Ok(vec![status::one(directory.as_ref(), key)?]),
+            (None, Some(directory)) => status::all(&directory),
             (None, None) => Ok(Vec::new()),
         }
     }
@@ -151,7 +187,7 @@ impl Store for FileStore {
             )));
         }
         let directory = Directory::create(&self.location)?;
-        for name in [directory::lock_name(&lock.key), directory::board_name(&lock.key)] {
+        for name in [directory::lock_name(&lock.key), directory::table_name(&lock.key)] {
             directory.remove(&name)?;
         }
         lock.holders.iter().filter_map(Holder::owner).for_each(|owner| wakeup::send(&owner.token));
@@ -159,14 +195,21 @@ impl Store for FileStore {
     }
 
     async fn read(&mut self, id: &RecordId, intent: Intent) -> Result<(Option<String>, Micros)> {
+        let (name, records) = (records::name(&id.key, &id.kind), self.records()?);
         if intent == Intent::Change {
-            records::prepare(&self.location)?;
+            records.reserve(&name)?;
         }
-        Ok((records::read(&self.location, id)?, Micros::local_now()))
+        Ok((records.read(&name).await?, Micros::local_now()))
     }
 
     async fn swap(&mut self, id: &RecordId, old: Option<&str>, new: &str) -> Result<bool> {
-        records::swap(&self.location, id, old, new).await
+        let name = records::name(&id.key, &id.kind);
+        let swapped = self.records()?.swap(&name, old, new).await?;
+        if swapped && self.location.is_local() && id.kind == SUCCESSES {
+            // The success is recorded. Without the copy, only other users do not learn of it.
+            let _ = other_users::publish_copy(&self.location, &name, new);
+        }
+        Ok(swapped)
     }
 
     async fn concerns(&mut self) -> Result<Vec<Concern>> {
@@ -174,16 +217,13 @@ impl Store for FileStore {
             "These locks exclude only processes on this host.",
             "For several hosts, set url to a Redis or PostgreSQL server.",
         );
-        let records = records::prepare(&self.location).err().map(|error| {
-            Concern::new(
-                format!("--once and --rate would fail: {error}."),
-                "Make that directory writable by this user.",
-            )
-        });
+        let records =
+            self.records().and_then(|records| records.reserve("doctor")).err().map(|error| {
+                Concern::new(
+                    format!("--once and --rate would fail: {error}."),
+                    "Make that directory writable by this user, with room on its disk.",
+                )
+            });
         Ok([host].into_iter().chain(records).collect())
     }
-}
-
-fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> Error + 'a {
-    move |error| Error::refused(format!("cannot {action} {}: {error}", path.display()))
 }

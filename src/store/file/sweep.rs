@@ -3,8 +3,8 @@
 //! A run leaves its own files for the next run of the same name. A run that had to add files
 //! removes other idle ones, so the directory does not grow.
 
-use super::board::Board;
-use super::directory::{self, BOARD_SUFFIX, Directory, LOCK_SUFFIX};
+use super::directory::{self, Directory, LOCK_SUFFIX, TABLE_SUFFIX};
+use super::holder_table::HolderTable;
 use crate::model::Key;
 use crate::sys::files::{self, SoleUse};
 use rustix::fs::{OFlags, RenameFlags, renameat_with};
@@ -17,7 +17,7 @@ pub fn idle_files(directory: &Directory, own: &[Key]) {
     let own: Vec<_> = own.iter().map(directory::stem).collect();
     let mut names = directory.names().unwrap_or_default();
     names.retain(|name| {
-        let stem = name.strip_suffix(LOCK_SUFFIX).or(name.strip_suffix(BOARD_SUFFIX));
+        let stem = name.strip_suffix(LOCK_SUFFIX).or(name.strip_suffix(TABLE_SUFFIX));
         stem.is_some_and(|stem| !own.iter().any(|own| own == stem))
     });
     for name in fastrand::choose_multiple(names, EFFORT * own.len()) {
@@ -35,10 +35,10 @@ fn remove_if_idle(directory: &Directory, name: &str, file: File) {
         Ok(sole_use) if is_current(&file) => remove_unless_contested(directory, name, &sole_use),
         // With no leases on this file system, holding the lock is the proof that nobody else does.
         Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
-            let board = Board(file);
-            if board.0.try_lock().is_ok()
-                && board.try_own_whole().unwrap_or(false)
-                && is_current(&board.0)
+            let table = HolderTable(file);
+            if table.0.try_lock().is_ok()
+                && table.try_own_whole().unwrap_or(false)
+                && is_current(&table.0)
             {
                 let _ = directory.remove(name);
             }

@@ -7,12 +7,20 @@ use crate::sys::user;
 use std::collections::BTreeSet;
 use std::os::unix::fs::{MetadataExt, fchown};
 
-/// The files of the requests that we made or obeyed. Either side may be the last to leave.
+/// The files of the requests that we made or obeyed. Both sides remove them, as either may die first.
 #[derive(Default)]
 pub struct StopRequests(BTreeSet<String>);
 
 impl StopRequests {
     pub fn make(&mut self, store: &Location, holder: &HolderInfo) -> Result<()> {
+        if holder.token.is_empty() {
+            return Err(Error::refused(format!(
+                "the disk is full, so the holder (pid {}) could not write down how to reach it; \
+                 free some space in {} and try again",
+                holder.pid,
+                store.path().display()
+            )));
+        }
         let uid = holder.uid.unwrap_or(0);
         if ![0, uid].contains(&user::id()) {
             return Err(Error::refused(format!(

@@ -1,0 +1,62 @@
+//! A file that holds room on the disk for a record's next version, and then becomes the record.
+
+use super::directory::Directory;
+use crate::sys::files;
+use rustix::fs::OFlags;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+/// More than the runs that can be writing one record at a time.
+const MOST_DRAFTS: u32 = 4096;
+
+/// Only the process that has the `flock` on a draft may rename or remove it.
+pub struct Draft {
+    pub file: File,
+    path: PathBuf,
+}
+
+impl Draft {
+    pub fn create(directory: &Directory, record: &str) -> io::Result<Self> {
+        for number in 0..MOST_DRAFTS {
+            let name = format!("{record}.{number}.new");
+            let own = |file: File| {
+                let path = directory.path_of(&name);
+                (file.try_lock().is_ok() && files::names(&path, &file)).then(|| Self { file, path })
+            };
+            // This removes a draft that a killed run left.
+            drop(directory.open_file(&name, OFlags::RDONLY).map(own));
+            match directory.open_file(&name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                created => {
+                    if let Some(draft) = own(created?) {
+                        return Ok(draft);
+                    }
+                }
+            }
+        }
+        Err(io::Error::other("too many of its .new files are in the way"))
+    }
+
+    pub fn exists(&self) -> bool {
+        files::names(&self.path, &self.file)
+    }
+
+    pub fn commit(self, directory: &Directory, record: &str, text: &str) -> io::Result<()> {
+        self.file.write_all_at(text.as_bytes(), 0)?;
+        // Gives back the room that was not needed.
+        self.file.set_len(text.len() as u64)?;
+        self.file.sync_all()?;
+        std::fs::rename(&self.path, directory.path_of(record))?;
+        directory.handle.sync_all()
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if self.exists() {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What the users of the `local` store learn of each other's successes.
+//!
+//! Each user's records are in that user's home. A copy goes beside the locks, as `RECORD.UID`.
+//! Anyone could forge such a copy, so it is never grounds for skipping a job.
+
+use super::directory::{Directory, Location};
+use super::draft::Draft;
+use super::failure::failed;
+use super::records::read_file;
+use crate::model::Result;
+use crate::sys::user;
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
+
+/// A record that another user wrote, or could have.
+pub struct UntrustedRecord {
+    pub user: String,
+    pub path: PathBuf,
+    pub text: String,
+}
+
+pub fn publish_copy(store: &Location, record: &str, text: &str) -> Result<()> {
+    let (directory, name) = (Directory::create(store)?, format!("{record}.{}", user::id()));
+    let publish = || {
+        let draft = Draft::create(&directory, &name)?;
+        draft.file.set_permissions(Permissions::from_mode(0o644))?;
+        draft.commit(&directory, &name, text)
+    };
+    publish().map_err(failed("write", &directory.path_of(&name)))
+}
+
+/// Other users' copies of a record. The record itself is among them if it is another user's, as
+/// when sudo has kept HOME.
+pub fn records(store: &Location, record: &str) -> Result<Vec<UntrustedRecord>> {
+    let mut found = Vec::new();
+    if let Some(shared) = Directory::open(store)? {
+        let is_copy = |name: &&String| {
+            name.rsplit_once('.')
+                .is_some_and(|(start, uid)| start == record && uid.parse::<u32>().is_ok())
+        };
+        let names = shared.names()?;
+        found.extend(
+            names
+                .iter()
+                .filter(is_copy)
+                .filter_map(|name| read_unless_owned_by(&[user::id()], &shared, name)),
+        );
+    }
+    if let Some(home) = Directory::open(&store.of_records()?)? {
+        found.extend(read_unless_owned_by(&[user::id(), 0], &home, record));
+    }
+    Ok(found)
+}
+
+fn read_unless_owned_by(
+    trusted: &[u32],
+    directory: &Directory,
+    name: &str,
+) -> Option<UntrustedRecord> {
+    let path = directory.path_of(name);
+    let owner = Some(path.symlink_metadata().ok()?.uid()).filter(|uid| !trusted.contains(uid))?;
+    let text = read_file(directory, name).ok()??;
+    Some(UntrustedRecord { user: user::describe(owner), path, text })
+}
