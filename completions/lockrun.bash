@@ -71,7 +71,7 @@ _lockrun() {
 
     case "${cmd}" in
         lockrun)
-            opts="-h -k -w -n -s -c -E -q -v -V --help --key --raw-key --timeout --wait --no-wait --shared --slots --rate --replace --ttl --grace --pg-scope --command --once --once-per --max-runtime --on-lost --wait-all --url --namespace --connect-timeout --config --busy-exit-code --timeout-exit-code --quiet --verbose --events --version acquire release status stop hash doctor completions help"
+            opts="-h -k -w -n -s -x -c -E -q -v -V --help --key --raw-key --timeout --wait --no-wait --shared --exclusive --slots --rate --replace --ttl --grace --pg-scope --command --once --once-per --max-runtime --on-lost --wait-all --url --namespace --connect-timeout --config --busy-exit-code --timeout-exit-code --quiet --verbose --events --version acquire release status stop hash doctor completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -185,7 +185,7 @@ _lockrun() {
             return 0
             ;;
         lockrun__subcmd__acquire)
-            opts="-h -k -w -n -s -E -q -v --pid --for --help --key --raw-key --timeout --wait --no-wait --shared --slots --rate --replace --ttl --grace --pg-scope --lockfile --url --namespace --connect-timeout --config --busy-exit-code --timeout-exit-code --quiet --verbose --events"
+            opts="-h -k -w -n -s -x -o -u -F -E -q -v --pid --for --help --key --raw-key --timeout --wait --no-wait --shared --exclusive --slots --rate --replace --ttl --grace --pg-scope --lockfile --close --unlock --no-fork --url --namespace --connect-timeout --config --busy-exit-code --timeout-exit-code --quiet --verbose --events"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

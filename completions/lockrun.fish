@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_lockrun_global_optspecs
-    string join \n h help k/key= raw-key= w/wait= n/no-wait s/shared slots= rate= replace ttl= grace= pg-scope= c/command= once= once-per= max-runtime= on-lost= wait-all url= namespace= connect-timeout= config= E/busy-exit-code= timeout-exit-code= q/quiet v/verbose events= V/version
+    string join \n h help k/key= raw-key= w/wait= n/no-wait s/shared x/exclusive slots= rate= replace ttl= grace= pg-scope= c/command= once= once-per= max-runtime= on-lost= wait-all url= namespace= connect-timeout= config= E/busy-exit-code= timeout-exit-code= q/quiet v/verbose events= V/version
 end
 
 function __fish_lockrun_needs_command
@@ -36,7 +36,7 @@ xact\t'pg_advisory_xact_lock, for poolers that roll back a dropped client and re
 complete -c lockrun -n "__fish_lockrun_needs_command" -s c -l command -d 'Run this text with /bin/sh' -r
 complete -c lockrun -n "__fish_lockrun_needs_command" -l once -d 'Skip the job if a run of this key has succeeded with this ID' -r
 complete -c lockrun -n "__fish_lockrun_needs_command" -l once-per -d 'Succeed at most once per minute, hour, day, week, month, or a duration that divides a day' -r
-complete -c lockrun -n "__fish_lockrun_needs_command" -l max-runtime -d 'Stop the job after this long' -r
+complete -c lockrun -n "__fish_lockrun_needs_command" -l max-runtime -d 'Stop the job after this long; 0 is no limit' -r
 complete -c lockrun -n "__fish_lockrun_needs_command" -l on-lost -d 'What to do when the lock is lost [default: stop]' -r -f -a "stop\t'Stop the job and exit 122'
 retry\t'Stop the job, wait for the lock, and start the job again'
 continue\t'Leave the job running, and take the lock back when possible'"
@@ -51,6 +51,7 @@ complete -c lockrun -n "__fish_lockrun_needs_command" -s h -d 'Print a one-scree
 complete -c lockrun -n "__fish_lockrun_needs_command" -l help -d 'Print this reference'
 complete -c lockrun -n "__fish_lockrun_needs_command" -s n -l no-wait -d 'Do not wait for the lock'
 complete -c lockrun -n "__fish_lockrun_needs_command" -s s -l shared -d 'Hold the lock beside other shared holders'
+complete -c lockrun -n "__fish_lockrun_needs_command" -s x -l exclusive -d 'Hold the lock alone, which is the default'
 complete -c lockrun -n "__fish_lockrun_needs_command" -l replace -d 'Ask the holder to stop its job, then take over ahead of any waiters'
 complete -c lockrun -n "__fish_lockrun_needs_command" -l wait-all -d 'Keep the lock until the command\'s background processes have ended too'
 complete -c lockrun -n "__fish_lockrun_needs_command" -s q -l quiet -d 'Drop the busy, timeout and skip lines, but no error'
@@ -86,7 +87,11 @@ complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l events -d 'A
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s h -l help -d 'Print help'
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s n -l no-wait -d 'Do not wait for the lock'
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s s -l shared -d 'Hold the lock beside other shared holders'
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s x -l exclusive -d 'Hold the lock alone, which is the default'
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -l replace -d 'Ask the holder to stop its job, then take over ahead of any waiters'
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s o -l close
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s u -l unlock
+complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s F -l no-fork
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s q -l quiet -d 'Drop the busy, timeout and skip lines, but no error'
 complete -c lockrun -n "__fish_lockrun_using_subcommand acquire" -s v -l verbose -d 'Say what lockrun does'
 complete -c lockrun -n "__fish_lockrun_using_subcommand release" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
@@ -94,7 +99,7 @@ complete -c lockrun -n "__fish_lockrun_using_subcommand release" -l namespace -d
 complete -c lockrun -n "__fish_lockrun_using_subcommand release" -l connect-timeout -d 'Limit on reaching the store, name lookup included [default: 10s]' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand release" -l config -d 'Settings file, read ahead of the usual two' -r -F
 complete -c lockrun -n "__fish_lockrun_using_subcommand release" -s h -l help -d 'Print help'
-complete -c lockrun -n "__fish_lockrun_using_subcommand status" -s k -l key -d 'The lock\'s name' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand status" -s k -l key -d 'The same as NAME' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l raw-key -d 'The store\'s own identifier for the lock' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l namespace -d 'Turn every NAME into NS:NAME' -r
@@ -102,7 +107,7 @@ complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l connect-timeo
 complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l config -d 'Settings file, read ahead of the usual two' -r -F
 complete -c lockrun -n "__fish_lockrun_using_subcommand status" -l json -d 'Print an array of {key, holders, waiters}'
 complete -c lockrun -n "__fish_lockrun_using_subcommand status" -s h -l help -d 'Print help'
-complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -s k -l key -d 'The lock\'s name' -r
+complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -s k -l key -d 'The same as NAME' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l raw-key -d 'The store\'s own identifier for the lock' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l url -d 'The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]' -r
 complete -c lockrun -n "__fish_lockrun_using_subcommand stop" -l namespace -d 'Turn every NAME into NS:NAME' -r

@@ -1,6 +1,6 @@
 //! The completion scripts.
 
-use super::Cli;
+use super::args::Cli;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 

@@ -1,4 +1,4 @@
-//! Argument errors as one line that gives no password away.
+//! Argument errors as one line that shows no password.
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use std::error::Error;
@@ -35,4 +35,14 @@ pub fn one_line(mut error: clap::Error) -> String {
 pub(super) fn lockfile(_: &str) -> Result<String, Box<dyn Error + Send + Sync>> {
     Err("that option belongs to the older C lockrun; use --raw-key PATH to lock the same file"
         .into())
+}
+
+/// flock's `-u`.
+pub(super) fn unlock(_: &str) -> Result<String, Box<dyn Error + Send + Sync>> {
+    Err("to end a lock that `lockrun acquire` took, use `lockrun release HANDLE`".into())
+}
+
+/// flock's `-F`.
+pub(super) fn no_fork(_: &str) -> Result<String, Box<dyn Error + Send + Sync>> {
+    Err("lockrun must stay to supervise the job, and passes signals on to it; leave it out".into())
 }

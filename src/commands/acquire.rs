@@ -1,6 +1,7 @@
 //! `lockrun acquire` and `lockrun release`
 
-use super::{Result, plainly, print, run, success};
+use super::finish::{Result, plainly, print, success};
+use super::run;
 use crate::cli::{AcquireArgs, StoreArgs};
 use crate::job::control_socket::{Connection, Reply};
 use crate::job::{Extent, Plan, Work};

@@ -1,7 +1,7 @@
 //! `lockrun doctor`
 
+use super::finish::{Result, success};
 use super::with_store::{ctrl_c, with_store};
-use super::{Result, success};
 use crate::model;
 use crate::model::{Error, Key, duration};
 use crate::net::within;

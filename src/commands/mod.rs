@@ -2,24 +2,22 @@
 
 mod acquire;
 mod doctor;
+mod finish;
 mod request;
 mod run;
 mod status;
 mod stop;
 mod with_store;
 
-use crate::cli::{self, Action, Cli, HashArgs, LockArgs, OutputArgs, StoreArgs};
+use crate::cli::{self, Action, Cli, HashArgs, LockArgs, OutputArgs};
 use crate::model::Key;
-use crate::model::outcome::{Kind, Outcome};
-use crate::report::{Reporter, page};
-use crate::settings::{Flags, Settings};
+use crate::model::outcome::Kind;
+use crate::report::page;
 use crate::sys::Exit;
-use crate::sys::signals::{self, SIGPIPE};
 use clap::Parser;
+use finish::{conclude, plainly, print, success};
 use std::ffi::OsString;
-
-/// A command that fails has an outcome too.
-type Result<T = Outcome> = std::result::Result<T, Outcome>;
+use with_store::settings;
 
 pub fn dispatch(arguments: Vec<OsString>) -> Exit {
     let Cli { summary, lock, job, store, output, subcommand, .. } =
@@ -53,30 +51,4 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
             plainly(|_| print(&cli::completions::script(args.shell)))
         }
     }
-}
-
-/// Runs a command that has no job.
-fn plainly(command: impl FnOnce(&mut Reporter) -> Result) -> Exit {
-    signals::ignore(SIGPIPE);
-    let mut reporter = Reporter::default();
-    let result = command(&mut reporter);
-    conclude(reporter, result)
-}
-
-fn conclude(reporter: Reporter, result: Result) -> Exit {
-    // Any job has gone by now, so a closed stderr must not change the exit.
-    signals::ignore(SIGPIPE);
-    reporter.conclude(result.unwrap_or_else(|failure| failure))
-}
-
-fn success() -> Outcome {
-    Outcome::finished(Exit::SUCCESS)
-}
-
-fn print(text: &str) -> Result {
-    page::print(text).map(|()| success())
-}
-
-fn settings(store: StoreArgs) -> Result<Settings> {
-    Ok(Settings::resolve(Flags { store, ..Flags::default() })?)
 }

@@ -1,13 +1,14 @@
 //! `lockrun --key NAME -- COMMAND`
 
-use super::{Result, conclude};
+use super::finish::{Result, conclude};
 use crate::cli::{JobArgs, LockArgs, OutputArgs, StoreArgs};
 use crate::job::{Plan, Work, front};
 use crate::model::Key;
 use crate::model::outcome::{ExitCodes, Kind};
 use crate::report::{self, Reporter};
-use crate::settings::{Flags, Settings};
+use crate::settings::{Flags, Settings, time_zone};
 use crate::sys::Exit;
+use jiff::Timestamp;
 use std::path::Path;
 
 pub fn run(lock: LockArgs, job: JobArgs, store: StoreArgs, output: OutputArgs) -> Exit {
@@ -69,7 +70,10 @@ fn plan(lock: &LockArgs, job: JobArgs, settings: &Settings) -> Result<Plan> {
         .unwrap_or_default()
         .to_string_lossy()
         .into();
-    let once = job.once.or_else(|| Some(job.once_per?.containing(&jiff::ZonedDateTime::now())));
+    let once = match job.once_per {
+        Some(period) => Some(period.of_start(&Timestamp::now().to_zoned_datetime(time_zone()?))),
+        None => job.once,
+    };
     Ok(Plan {
         request: super::request::request(
             lock,
@@ -80,7 +84,7 @@ fn plan(lock: &LockArgs, job: JobArgs, settings: &Settings) -> Result<Plan> {
         )?,
         work: Work::Command(command),
         grace: settings.grace,
-        max_runtime: job.max_runtime,
+        max_runtime: job.max_runtime.filter(|limit| !limit.is_zero()),
         wait_all: job.wait_all,
     })
 }

@@ -1,7 +1,7 @@
 //! `lockrun status`
 
-use super::with_store::{target_key, with_store};
-use super::{Result, settings};
+use super::finish::{self, Result};
+use super::with_store::{settings, target_key, with_store};
 use crate::cli::{StatusArgs, StoreArgs};
 use crate::lock::{Success, last_success, stop};
 use crate::model;
@@ -31,7 +31,7 @@ pub fn status(args: StatusArgs, outer: StoreArgs, reporter: &mut Reporter) -> Re
         as_table(&settings, &locks, success)
     })?;
     let is_held = key.is_some() && locks.iter().any(|lock| !lock.holders.is_empty());
-    Ok(if is_held { Outcome { kind: Kind::Busy, message: None } } else { super::success() })
+    Ok(if is_held { Outcome { kind: Kind::Busy, message: None } } else { finish::success() })
 }
 
 /// `None` unless one key was asked about.

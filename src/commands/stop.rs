@@ -1,17 +1,19 @@
 //! `lockrun stop`
 
-use super::with_store::{ctrl_c, target_key, with_store};
-use super::{Result, settings, success};
+use super::finish::{Result, success};
+use super::with_store::{ctrl_c, settings, target_key, with_store};
 use crate::cli::{StopArgs, StoreArgs};
 use crate::lock::stop;
 use crate::model::outcome::{Kind, Outcome};
-use crate::model::{Event, Micros};
+use crate::model::{Event, Holder, Micros, duration};
 use crate::net::within;
 use crate::report::Reporter;
 use std::time::Duration;
+use tokio::time::{Instant, timeout};
 
 /// Longer than a renewal and the default grace together.
 const OVERDUE: Duration = Duration::from_secs(15);
+const REDRAW: Duration = Duration::from_millis(500);
 
 pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result {
     let settings = settings(args.store.or(outer))?;
@@ -34,12 +36,35 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
                 "held by {foreign}, which cannot be asked to stop; --force removes the lock"
             )));
         }
-        let mut stopping = std::pin::pin!(stop::stop(store, lock, limit));
-        if let Ok(stopped) = tokio::time::timeout(OVERDUE, &mut stopping).await {
-            return stopped.map(|()| success());
-        }
-        let message = "the holder has not gone yet; if its host is dead, the lock ends with its lease, or now with --force";
-        reporter.event(&Event::Warning { message: message.into() }, Micros::local_now());
-        stopping.await.map(|()| success())
+        let awaited = match &lock.holders[..] {
+            [Holder::Lockrun { owner, .. }] => format!("pid {} on {}", owner.pid, owner.host),
+            holders => format!("{} holders", holders.len()),
+        };
+        let stopping = stop::stop(store, lock, limit);
+        with_progress(stopping, &awaited, reporter).await.map(|()| success())
     })
+}
+
+async fn with_progress<T>(
+    stopping: impl Future<Output = T>,
+    awaited: &str,
+    reporter: &mut Reporter,
+) -> T {
+    let (mut stopping, began) = (std::pin::pin!(stopping), Instant::now());
+    let mut overdue = Some(
+        "the holder has not gone yet; if its host is dead, the lock ends with its lease, or now with --force",
+    );
+    loop {
+        if let Ok(result) = timeout(REDRAW, &mut stopping).await {
+            return result;
+        }
+        if let Some(message) = overdue.take_if(|_| began.elapsed() >= OVERDUE) {
+            reporter.event(&Event::Warning { message: message.into() }, Micros::local_now());
+        }
+        if reporter.audience().progress {
+            let waited = duration::rough(began.elapsed());
+            reporter
+                .progress(&format!("waited {waited} for {awaited} to stop, or its lease to end"));
+        }
+    }
 }

@@ -1,31 +1,36 @@
-//! What the commands share that go to a store and run no job.
+//! Shared by the commands that use a store but run no job.
 
-use super::Result;
-use crate::cli::Target;
+use super::finish::Result;
+use crate::cli::{StoreArgs, Target};
 use crate::model;
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{HolderInfo, Key, Mode};
 use crate::report::Reporter;
-use crate::settings::Settings;
+use crate::settings::{Flags, Settings};
 use crate::store::{self, Claim, PgScope, Store};
 use crate::sys::block_on;
 use crate::sys::signals::SIGINT;
 use std::time::Duration;
 
-const TIDYING: Duration = Duration::from_millis(500);
+/// How long the store may take to close, once the work is done.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub fn settings(store: StoreArgs) -> Result<Settings> {
+    Ok(Settings::resolve(Flags { store, ..Flags::default() })?)
+}
 
 pub fn target_key(
     target: &Target,
     settings: &Settings,
     reporter: &mut Reporter,
 ) -> Result<Option<Key>> {
-    let named = target.key.as_deref().map(|name| settings.key(name));
+    let named = target.key.as_ref().or(target.name.as_ref()).map(|name| settings.key(name));
     let key = named.or(target.raw_key.as_deref().map(|id| settings.raw_key(id))).transpose()?;
     reporter.name_keys(key.as_slice());
     Ok(key)
 }
 
-/// Opens the store for `keys`, and leaves it tidy afterwards, also when `interrupt` cuts the work short.
+/// Opens the store for `keys`, and closes it afterwards, even if `interrupt` ends the work early.
 pub fn with_store<T>(
     settings: &Settings,
     keys: Vec<Key>,
@@ -47,7 +52,7 @@ pub fn with_store<T>(
             outcome = interrupt => Err(outcome),
             result = work(&mut *store) => result.map_err(|error| Outcome::unavailable(&settings.address, error)),
         };
-        store::leave(store, TIDYING).await;
+        store::leave(store, CLOSE_TIMEOUT).await;
         result
     })?
 }

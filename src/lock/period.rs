@@ -1,6 +1,6 @@
 //! `--once-per`: naming the period that a moment falls in.
 
-use super::Once;
+use super::once::Once;
 use crate::model::duration;
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, ZonedDateTime};
@@ -9,6 +9,8 @@ use std::time::Duration;
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
+/// How far ahead of this host a scheduler's clock may be.
+const EARLY_START: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Period {
@@ -38,8 +40,17 @@ impl FromStr for Period {
 }
 
 impl Period {
+    /// The period that a start counts for. One just before a period begins is meant for it.
+    pub fn of_start(self, now: &ZonedDateTime) -> Once {
+        let margin = match self {
+            Self::Seconds(length) => EARLY_START.min(SignedDuration::from_secs(length) / 10),
+            Self::Week | Self::Month => EARLY_START,
+        };
+        self.containing(&(now + margin))
+    }
+
     /// These IDs are stored, so their spelling never changes.
-    pub fn containing(self, now: &ZonedDateTime) -> Once {
+    fn containing(self, now: &ZonedDateTime) -> Once {
         Once(match self {
             Self::Month => now.strftime("month %Y-%m").to_string(),
             Self::Week => now.strftime("week %G-W%V").to_string(),
@@ -84,6 +95,20 @@ mod tests {
             assert_eq!(periods_in_day("6h", date), 4);
             assert_eq!(periods_in_day("day", date), 1);
         }
+    }
+
+    #[test]
+    fn a_start_just_before_a_period_counts_for_it() {
+        let id = |period: &str, time: &str| {
+            let now = format!("2027-01-31T23:59:{time}[UTC]").parse().unwrap();
+            period.parse::<Period>().unwrap().of_start(&now).0
+        };
+        assert_eq!(id("day", "57.9"), "day 2027-01-31");
+        assert_eq!(id("day", "58"), "day 2027-02-01");
+        assert_eq!(id("week", "59.85"), "week 2027-W05");
+        assert_eq!(id("month", "59.85"), "month 2027-02");
+        assert_eq!(id("5s", "59.4"), "5s from 2027-01-31T23:59:55Z");
+        assert_eq!(id("5s", "59.5"), "5s from 2027-02-01T00:00:00Z");
     }
 
     #[test]

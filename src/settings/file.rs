@@ -1,12 +1,12 @@
 //! Reading a settings file.
 
-use super::NAMES;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Read;
 use std::path::Path;
 
+pub const NAMES: [&str; 6] = ["url", "namespace", "ttl", "grace", "connect-timeout", "events"];
 const LARGEST: u64 = 1 << 20;
 
 pub fn read(path: &Path) -> Result<BTreeMap<&'static str, OsString>> {

@@ -1,6 +1,7 @@
 //! Finding each setting: in a flag, then a variable, then the files.
 
-use super::{Flags, NAMES, file};
+use super::file::{self, NAMES};
+use crate::cli::StoreArgs;
 use crate::sys::user;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
@@ -12,6 +13,14 @@ const VARIABLES: [(&str, &str); 3] =
     [("url", "LOCKRUN_URL"), ("namespace", "LOCKRUN_NAMESPACE"), ("ttl", "LOCKRUN_TTL")];
 const SYSTEM_FILE: &str = "/etc/lockrun/config.toml";
 const USER_FILE: &str = ".config/lockrun/config.toml";
+
+#[derive(Default)]
+pub struct Flags {
+    pub store: StoreArgs,
+    pub ttl: Option<String>,
+    pub grace: Option<String>,
+    pub events: Option<PathBuf>,
+}
 
 struct Setting {
     value: OsString,

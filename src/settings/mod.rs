@@ -2,8 +2,11 @@
 
 mod file;
 mod given;
+mod time_zone;
 
-use crate::cli::StoreArgs;
+pub use given::Flags;
+pub use time_zone::time_zone;
+
 use crate::model::{Key, duration};
 use crate::store::Address;
 use crate::sys::{files, process};
@@ -11,16 +14,6 @@ use anyhow::{Context, Result, bail, ensure};
 use given::Given;
 use std::path::PathBuf;
 use std::time::Duration;
-
-const NAMES: [&str; 6] = ["url", "namespace", "ttl", "grace", "connect-timeout", "events"];
-
-#[derive(Default)]
-pub struct Flags {
-    pub store: StoreArgs,
-    pub ttl: Option<String>,
-    pub grace: Option<String>,
-    pub events: Option<PathBuf>,
-}
 
 pub struct Settings {
     pub address: Address,
@@ -72,6 +65,18 @@ impl Settings {
     }
 
     pub fn raw_key(&self, id: &str) -> Result<Key> {
+        // On a server the job would run beside whoever has flock(1) on that file.
+        let looks_like_path = ["/", "./", "../", "~/"].iter().any(|start| id.starts_with(start));
+        if looks_like_path
+            && !matches!(self.address, Address::File(_))
+            && let Some(origin) = self.origin("url").filter(|&origin| origin != "--url")
+        {
+            bail!(
+                "--raw-key {id} looks like a file, but {origin} sets the store to {}; pass \
+                 --url local to lock the file, or that store's --url to use it as a key",
+                self.address
+            );
+        }
         Key::check_text(id)
             .and_then(|()| self.address.normalise_raw(id))
             .map(Key::Raw)

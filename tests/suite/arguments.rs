@@ -19,7 +19,10 @@ fn bad_arguments_exit_64_and_name_the_cause() {
         ("-k a --wait 1e30", "duration"),
         ("-k a --ttl 0.5", "from 1s"),
         ("-k a --grace x", "--grace"),
-        ("-k a --max-runtime 0", "above zero"),
+        ("-k a --max-runtime -1", "duration"),
+        ("-k a -u", "lockrun release"),
+        ("-k a --no-fork", "leave it out"),
+        ("-k a -x --slots 2", "cannot be used with"),
         ("-k a --url mysql://h", "unknown scheme"),
         ("-k a --url ''", "empty"),
         ("-k a --url file://relative", "three slashes"),
@@ -55,7 +58,9 @@ fn bad_arguments_exit_64_and_name_the_cause() {
         ("-k a touch ran", "after --"),
         ("-k a status", "after --"),
         ("stop", "--key"),
+        ("stop a -k b", "cannot be used with"),
         ("acquire -k a", "--pid"),
+        ("acquire -k a", "--for"),
         ("acquire -k a --pid 1 --for 1", "cannot be used with"),
         ("acquire -k a --pid 2147483647", "No such process"),
         ("release nonsense", "not a handle"),
@@ -102,4 +107,26 @@ fn no_piece_of_a_password_is_ever_shown() {
             "{url}: {said:?}"
         );
     }
+}
+
+#[test]
+fn the_spellings_of_flock_and_timeout_work() {
+    let w = World::new(Kind::Local);
+    assert_eq!(w.run("-k a --max-runtime 0 -c 'sleep 0.1; echo ran'").clean(), "ran");
+    let _holder = w.hold("-k a -s", "first");
+    for options in ["-x", "-e", "--exclusive", "-sx", "-xno", "--nonblock", "--nb", "--close"] {
+        w.run(&format!("-k a {options} -- true")).says(75, &["busy"]);
+    }
+    w.run("-k a -x -s -- true").clean();
+    w.run("-k a --conflict-exit-code 9 -- true").exits(9);
+}
+
+#[test]
+fn status_and_stop_take_a_bare_name() {
+    let w = World::new(Kind::Local);
+    let holder = w.hold("-k backup", "first");
+    w.run("status backup").exits(75);
+    w.run("status other").clean();
+    w.run("stop backup").clean();
+    holder.finish().exits(122);
 }

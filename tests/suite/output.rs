@@ -75,3 +75,14 @@ fn syslog_hears_why_a_job_did_not_run_even_under_quiet() {
         "{entry}"
     );
 }
+
+#[test]
+fn stop_on_a_terminal_says_what_it_waits_for() {
+    let w = World::new(Kind::Local);
+    let holder = w.start_until("-k a --grace 60 -c \"trap '' TERM; exec hold job\"", "job.pid");
+    let mut terminal = crate::support::terminal::Terminal::open(&w);
+    terminal.press("lockrun stop a; echo code $?\n");
+    terminal.expect(&format!("waited 1s for pid {} on ", holder.pid()));
+    w.finish_job("job");
+    terminal.expect("code 0");
+}

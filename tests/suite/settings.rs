@@ -99,3 +99,27 @@ fn the_system_file_comes_last_and_needs_no_environment() {
     w.write(USER_FILE, "namespace = 'user'");
     assert_eq!(key(), "user:a");
 }
+
+#[test]
+fn a_path_is_not_taken_for_a_key_on_a_configured_server() {
+    let w = World::new(Kind::Redis);
+    w.run("--raw-key $PWD/x.lock -- true").says(64, &["LOCKRUN_URL", "--url local"]);
+    w.run("status --raw-key ./x.lock").says(64, &["--url local"]);
+    w.run("--url $LOCKRUN_URL --raw-key /x.lock -- true").clean();
+    w.run("--raw-key jobs/x.lock -- true").clean();
+}
+
+#[test]
+fn periods_follow_cron_tz_and_then_tz_and_an_unknown_zone_is_refused() {
+    let w = World::new(Kind::Local);
+    let run = |zones| w.script(&format!("{zones} lockrun -q -k a --once-per day -- echo ran"));
+    // These zones are 25 hours apart, so they never share a date.
+    assert_eq!(run("TZ=Pacific/Kiritimati").clean(), "ran");
+    assert_eq!(run("TZ=Pacific/Pago_Pago CRON_TZ=Pacific/Kiritimati").clean(), "");
+    assert_eq!(run("TZ=Pacific/Kiritimati CRON_TZ=Pacific/Pago_Pago").clean(), "ran");
+    assert_eq!(run("TZ=SST11 CRON_TZ=").clean(), "");
+    for zone in ["TZ=CET-1CEST", "TZ=Europe/Pariss", "CRON_TZ=Nowhere"] {
+        run(zone).says(64, &[zone]);
+    }
+    w.script("TZ=Nowhere lockrun -k a -- true").clean();
+}
