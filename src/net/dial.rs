@@ -1,13 +1,15 @@
 //! Connections to servers.
 
+use super::stagger::stagger;
 use crate::model::{Error, Result};
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::fmt;
 use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 /// How long one of a name's addresses may stay silent before the next is tried beside it.
@@ -46,6 +48,7 @@ impl Drop for Driver {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Endpoint {
     Tcp(String, u16),
+    /// A leading NUL marks an abstract socket.
     Unix(PathBuf),
 }
 
@@ -62,20 +65,27 @@ impl Endpoint {
 }
 
 async fn dial_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
-    let mut addresses = tokio::net::lookup_host((host, port)).await?.peekable();
-    let mut attempts = FuturesUnordered::new();
-    loop {
-        attempts.extend(addresses.next().map(TcpStream::connect));
-        let more = addresses.peek().is_some();
-        tokio::select! {
-            attempt = attempts.next() => match attempt.unwrap_or(Err(io::ErrorKind::AddrNotAvailable.into())) {
-                Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
-                Err(error) if !more && attempts.is_empty() => return Err(error),
-                Err(_) => {}
-            },
-            () = tokio::time::sleep(HEAD_START), if more => {}
-        }
+    let attempts = look_up(host, port).await?.into_iter().map(TcpStream::connect);
+    let stream = stagger(attempts, HEAD_START, |_| false)
+        .await
+        .map_err(|mut failures| failures.pop().unwrap_or(io::ErrorKind::AddrNotAvailable.into()))?;
+    stream.set_nodelay(true).map(|()| stream)
+}
+
+/// A lookup blocks, so it gets a thread. Tokio's own would panic where none can be made.
+async fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(address) = host.parse() {
+        return Ok(vec![SocketAddr::new(address, port)]);
     }
+    let (name, (answer, answered)) = ((host.to_owned(), port), oneshot::channel());
+    std::thread::Builder::new()
+        .spawn(move || drop(answer.send(name.to_socket_addrs().map(Iterator::collect))))
+        .map_err(|error| {
+            io::Error::other(format!(
+                "no thread can be made to look up the name: {error}; raise the limit on processes, or give an address"
+            ))
+        })?;
+    answered.await.map_err(io::Error::other)?
 }
 
 impl fmt::Display for Endpoint {
@@ -83,7 +93,7 @@ impl fmt::Display for Endpoint {
         match self {
             Self::Tcp(host, port) if host.contains(':') => write!(out, "[{host}]:{port}"),
             Self::Tcp(host, port) => write!(out, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(out),
+            Self::Unix(path) => path.to_string_lossy().replace('\0', "@").fmt(out),
         }
     }
 }

@@ -1,9 +1,12 @@
 //! Reaching a server: URLs, dialling, TLS and time limits.
 
 mod dial;
+pub mod keywords;
+mod stagger;
 mod timeout;
 pub mod tls;
 pub mod url;
 
 pub use dial::{Driver, Endpoint, Stream};
+pub use stagger::stagger;
 pub use timeout::{RETRY_PAUSE, persist, unless_silent, within};

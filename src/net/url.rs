@@ -1,6 +1,6 @@
 //! The parts of a server's URL. These allow several hosts or none, which the `url` crate does not.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 
 const ENCODE: &str = "in a password, write / as %2F, ? as %3F, & as %26 and % as %25";
@@ -8,6 +8,7 @@ const ENCODE: &str = "in a password, write / as %2F, ? as %3F, & as %26 and % as
 #[derive(Default)]
 pub struct Url {
     pub user: Option<String>,
+    /// Empty if nothing follows the colon.
     pub password: Option<String>,
     /// A host may be empty.
     pub hosts: Vec<(String, Option<u16>)>,
@@ -25,19 +26,24 @@ impl Url {
         let is_socket_path = authority.is_empty() && !path.contains(':');
         ensure!(is_socket_path || !path.contains('@'), "there is an @ after the host; {ENCODE}");
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let is_secret = |pair: &str| {
-            pair.split('=').next().is_some_and(|name| name.ends_with("password") || name == "pass")
-        };
-        let mut shown = query.split('&').filter(|pair| !is_secret(pair)).chain([hosts, path]);
+        let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         ensure!(
-            !shown.any(|part| part.contains("password=") || part.contains("pass=")),
+            !pairs
+                .chain([("", hosts), ("", path)])
+                .any(|(name, value)| has_stray_password(name, value)),
             "a password is out of place; the first parameter follows ?, and each other one follows &"
         );
-        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-        let given = |text: &str| (!text.is_empty()).then(|| decode(text)).transpose();
+        ensure!(
+            !hosts.contains('#'),
+            "there is a # after the host; only Redis takes one, #insecure"
+        );
+        let (user, password) = match credentials.split_once(':') {
+            Some((user, password)) => (user, Some(password)),
+            None => (credentials, None),
+        };
         Ok(Self {
-            user: given(user)?,
-            password: given(password)?,
+            user: (!user.is_empty()).then(|| decode(user)).transpose()?,
+            password: password.map(decode).transpose()?,
             hosts: hosts.split(',').map(host_and_port).collect::<Result<_>>()?,
             path: decode(path)?,
             parameters: query
@@ -48,25 +54,36 @@ impl Url {
         })
     }
 
-    /// Fails on a parameter that is not in `known`. Ignoring one could mean the wrong server.
-    pub fn check_parameters(&self, known: &[&str]) -> Result<()> {
-        let unknown = self.parameters.iter().position(|(name, _)| !known.contains(&name.as_str()));
-        unknown.map_or(Ok(()), |index| {
-            anyhow::bail!(
-                "parameter {} is unknown; lockrun knows {}; {ENCODE}",
-                index + 1,
-                known.join(", ")
-            )
-        })
+    /// Fails on a parameter that is not known. Ignoring one could mean the wrong server.
+    pub fn check_parameters(&self, is_known: impl Fn(&str) -> bool) -> Result<()> {
+        let Some(index) = self.parameters.iter().position(|(name, _)| !is_known(name)) else {
+            return Ok(());
+        };
+        // A password that was not escaped runs on into later names, or up to an @.
+        let (before, rest) = self.parameters.split_at(index);
+        if before.iter().any(|(name, _)| is_secret(name))
+            || rest.iter().any(|(name, value)| name.contains('@') || value.contains('@'))
+        {
+            bail!("parameter {} is unknown; {ENCODE}", index + 1);
+        }
+        bail!("the parameter {:?} is unknown; remove it", rest[0].0)
     }
 
-    pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters
-            .iter()
-            .rev()
-            .find(|(given, _)| given == name)
-            .map(|(_, value)| value.as_str())
+    /// The last value given under any of these names.
+    pub fn parameter(&self, names: &[&str]) -> Option<&str> {
+        let mut given = self.parameters.iter().rev();
+        given.find(|(name, _)| names.contains(&name.as_str())).map(|(_, value)| value.as_str())
     }
+}
+
+fn is_secret(name: &str) -> bool {
+    ["password", "pass", "secret", "_key"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// Whether a wrong separator has put a password into a value that messages may show.
+pub(super) fn has_stray_password(name: &str, value: &str) -> bool {
+    let value = value.to_ascii_lowercase();
+    !is_secret(name) && (value.contains("password=") || value.contains("pass="))
 }
 
 pub fn parse_port(text: &str) -> Result<u16> {

@@ -1,7 +1,7 @@
 //! Which store a URL names.
 
 use super::{Claim, Store, file, postgres, redis};
-use crate::net::url::Url;
+use crate::net::{keywords, url::Url};
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
 use std::rc::Rc;
@@ -21,11 +21,14 @@ impl Address {
 
     /// No error repeats any part of `text`: in a malformed URL, any part may be the password.
     pub fn parse(text: &str) -> Result<Self> {
-        const EXPECTED: &str = "expected local, file:///DIR, redis://, rediss://, redis+unix://, redis+sentinel:// or postgres://";
+        const EXPECTED: &str = "expected local, file:///DIR, redis://, rediss://, redis+unix://, redis+sentinel://, postgres:// or host=HOST dbname=NAME";
         let text = text.trim();
         ensure!(!text.is_empty(), "it is empty; {EXPECTED}");
         if text.eq_ignore_ascii_case("local") {
             return Ok(Self::local());
+        }
+        if keywords::starts_with_keyword(text) {
+            return Ok(Self::Postgres(postgres::Target::new(keywords::parse(text)?)?.into()));
         }
         let (scheme, rest) =
             text.split_once("://").with_context(|| format!("it has no scheme; {EXPECTED}"))?;
@@ -36,8 +39,9 @@ impl Address {
                 Self::Postgres(postgres::Target::new(Url::parse(rest)?)?.into())
             }
             "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel" => {
-                Self::Redis(redis::Target::new(&scheme, Url::parse(rest)?)?.into())
+                Self::Redis(redis::Target::new(&scheme, rest)?.into())
             }
+            "unix" => Self::Redis(redis::Target::new("redis+unix", rest)?.into()),
             _ => bail!("unknown scheme; {EXPECTED}"),
         })
     }

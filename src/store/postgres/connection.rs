@@ -2,15 +2,24 @@
 
 use super::target::{Host, Target};
 use crate::model::{Error, ErrorKind, Result};
-use crate::net::{Driver, Endpoint, Stream, tls, within};
+use crate::net::{Driver, Endpoint, Stream, stagger, within};
 use std::error::Error as _;
 use std::time::Duration;
-use tokio_postgres::config::SslMode;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+/// How long a host may take before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+/// The protocol's SSLRequest: its length, and its code.
+const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+
+const READ_ONLY: &str =
+    "its sessions are read-only by default, and target_session_attrs asks for read-write";
 const STANDBY: &str = "it is a standby, a read-only replica whose locks exclude nobody on the primary; name the primary";
 
 pub struct Connection {
@@ -19,35 +28,55 @@ pub struct Connection {
     pub version: u32,
 }
 
+enum Failure {
+    /// The server may take a connection with TLS in place of one without, or the reverse.
+    WrongKind(Error),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
 impl Connection {
     pub async fn open(target: &Target, limit: Duration) -> Result<Self> {
-        match &target.hosts[..] {
-            [host] => {
-                within(target.host_timeout.unwrap_or(Duration::MAX), Self::to_host(target, host))
-                    .await
-            }
-            _ => Box::pin(Self::to_primary(target, limit)).await,
+        let share = target.host_timeout.unwrap_or(limit / target.hosts.len() as u32);
+        if let [host] = &target.hosts[..] {
+            return within(share, Self::to_suitable(target, host)).await;
         }
+        let attempts = target.hosts.iter().map(|host| async move {
+            let attempt = within(share, Self::to_suitable(target, host)).await;
+            attempt.map_err(|error| Error::new(error.kind, format!("{}: {error}", host.endpoint)))
+        });
+        let is_refusal = |error: &Error| error.kind == ErrorKind::Refused;
+        stagger(attempts, HEAD_START, is_refusal).await.map_err(|failures| {
+            let kind =
+                if failures.iter().any(is_refusal) { ErrorKind::Refused } else { ErrorKind::Down };
+            Error::new(kind, failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; "))
+        })
     }
 
-    /// Tries each host in turn, giving each its share of `limit`.
-    async fn to_primary(target: &Target, limit: Duration) -> Result<Self> {
-        let share = target.host_timeout.unwrap_or(limit / target.hosts.len() as u32);
-        let mut failures = Vec::new();
-        for host in &target.hosts {
-            let primary = async {
-                let connection = Self::to_host(target, host).await?;
-                let in_recovery = connection.query("SELECT 1 WHERE pg_is_in_recovery()").await?;
-                if in_recovery.is_empty() { Ok(connection) } else { Err(Error::down(STANDBY)) }
-            };
-            match within(share, primary).await {
-                Err(error) if error.kind != ErrorKind::Refused => {
-                    failures.push(format!("{}: {error}", host.endpoint))
-                }
-                result => return result,
-            }
+    /// Fails on a standby. For an only host that is left to the first query, to save a round trip.
+    async fn to_suitable(target: &Target, host: &Host) -> Result<Self> {
+        let connection = Self::to_host(target, host).await?;
+        let is_alone = target.hosts.len() == 1;
+        if is_alone && !target.must_be_writable {
+            return Ok(connection);
         }
-        Err(Error::down(failures.join("; ")))
+        // A standby refuses every query at the serializable level, which may be the role's default.
+        let state = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_catalog.pg_is_in_recovery(), \
+                     pg_catalog.current_setting('transaction_read_only'); COMMIT";
+        let rows = connection.query(state).await?;
+        let column = |index: usize| rows.first()?.try_get(index).ok()?;
+        let objection = match (column(0), column(1)) {
+            (Some("t"), _) => STANDBY,
+            (_, Some("on")) if target.must_be_writable => READ_ONLY,
+            _ => return Ok(connection),
+        };
+        connection.close().await;
+        Err(if is_alone { Error::refused(objection) } else { Error::down(objection) })
     }
 
     async fn to_host(target: &Target, host: &Host) -> Result<Self> {
@@ -56,50 +85,59 @@ impl Connection {
         if let Ok(Some(password)) = &stored {
             config.password(password);
         }
-        let modes = if matches!(host.endpoint, Endpoint::Unix(_)) {
-            &[SslMode::Disable]
-        } else {
-            target.ssl_modes
+        let (mode, fallback) = match host.endpoint {
+            Endpoint::Unix(_) => (SslMode::Disable, None),
+            Endpoint::Tcp(..) => target.ssl_modes,
         };
-        let mut first_failure = None;
-        for &mode in modes {
-            let error = match Self::start(target, host, config.ssl_mode(mode)).await? {
-                Ok(connection) => return Ok(connection),
-                Err(error) => error,
-            };
-            let wrong_kind = is_tls(&error)
-                || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
-            if !wrong_kind || first_failure.is_none() {
-                first_failure = Some(login_error(&error));
+        let result = match (Self::start(target, host, &mut config, mode).await, fallback) {
+            (Err(first @ Failure::WrongKind(_)), Some(mode)) => {
+                match Self::start(target, host, &mut config, mode).await {
+                    Err(Failure::WrongKind(_)) => Err(first),
+                    second => second,
+                }
             }
-            if !wrong_kind {
-                break;
-            }
-        }
-        let failure = first_failure.unwrap_or_else(|| Error::refused("no sslmode to try"));
-        Err(match stored {
-            Err(ignored) => Error::new(failure.kind, format!("{failure} ({ignored})")),
-            Ok(_) => failure,
+            (first, _) => first,
+        };
+        result.map_err(|(Failure::WrongKind(error) | Failure::Other(error))| match stored {
+            Err(ignored) => Error::new(error.kind, format!("{error} ({ignored})")),
+            Ok(_) => error,
         })
     }
 
-    /// The inner error is the server's; the outer one means that it was not reached.
     async fn start(
         target: &Target,
         host: &Host,
-        config: &Config,
-    ) -> Result<Result<Self, tokio_postgres::Error>> {
-        let stream = host.endpoint.dial().await?;
-        if config.get_ssl_mode() == SslMode::Disable {
-            return Ok(config.connect_raw(stream, NoTls).await.map(Self::drive));
-        }
-        let mut tls = target.tls.client_config()?;
-        tls.alpn_protocols = vec![b"postgresql".to_vec()];
-        let tls = MakeTlsConnect::<Box<dyn Stream>>::make_tls_connect(
-            &mut MakeRustlsConnect::new(tls),
-            &host.name,
-        );
-        Ok(config.connect_raw(stream, tls.map_err(Error::refused)?).await.map(Self::drive))
+        config: &mut Config,
+        mode: SslMode,
+    ) -> Result<Self, Failure> {
+        let mut stream = host.endpoint.dial().await?;
+        // Asked here and not by the crate, so that certificates are read only if they are needed.
+        let uses_tls =
+            mode != SslMode::Disable && (target.direct_tls || offers_tls(&mut stream).await?);
+        let started = if uses_tls {
+            let mut tls = target.tls.client_config()?;
+            tls.alpn_protocols = vec![b"postgresql".to_vec()];
+            let tls = MakeTlsConnect::<Box<dyn Stream>>::make_tls_connect(
+                &mut MakeRustlsConnect::new(tls),
+                &host.name,
+            );
+            config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
+            config.connect_raw(stream, tls.map_err(Error::refused)?).await.map(Self::drive)
+        } else if mode == SslMode::Require {
+            let cause = "the server does not support TLS, which sslmode or PGREQUIRESSL demands";
+            return Err(Failure::WrongKind(Error::refused(cause)));
+        } else {
+            config.ssl_mode(SslMode::Disable).connect_raw(stream, NoTls).await.map(Self::drive)
+        };
+        started.map_err(|error| match io_cause(&error) {
+            Some(cause) if is_tls(&error) => Failure::WrongKind(target.tls.handshake_error(cause)),
+            _ if error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+                && (uses_tls || mode == SslMode::Disable) =>
+            {
+                Failure::WrongKind(login_error(&error))
+            }
+            _ => Failure::Other(login_error(&error)),
+        })
     }
 
     fn drive<S, T>((client, connection): (Client, tokio_postgres::Connection<S, T>)) -> Self
@@ -131,6 +169,20 @@ impl Connection {
     }
 }
 
+async fn offers_tls(stream: &mut impl Stream) -> Result<bool> {
+    let answer = async {
+        stream.write_all(&TLS_REQUEST).await?;
+        stream.read_u8().await
+    };
+    let cause = match answer.await {
+        Ok(answer @ (b'S' | b'N')) => return Ok(answer == b'S'),
+        Ok(b'E') => return Err(Error::down("the server cannot start a session; see its log")),
+        Ok(_) => "the answer is not PostgreSQL's".to_owned(),
+        Err(error) => format!("error communicating with the server: {error}"),
+    };
+    Err(Error::down(format!("{cause}; check that a PostgreSQL server listens there")))
+}
+
 fn is_tls(error: &tokio_postgres::Error) -> bool {
     error.to_string().contains("TLS")
 }
@@ -158,10 +210,12 @@ fn login_error(error: &tokio_postgres::Error) -> Error {
         (Some(code), _) if code.starts_with("53") || code.starts_with("57") || pooler_waits => {
             Error::down(text)
         }
-        (None, Some(cause)) if is_tls(error) => tls::handshake_error(cause),
         (None, cause) if cause.is_some() || error.is_closed() => {
             Error::down(format!("{text}; check that a PostgreSQL server listens there"))
         }
+        (None, None) if text.contains("unsupported") => Error::refused(format!(
+            "{text}; lockrun logs in with a password or a certificate, not with GSSAPI or OAuth"
+        )),
         _ if text.contains("password") => {
             Error::refused(format!("{text}; check the URL, PGPASSWORD and ~/.pgpass"))
         }

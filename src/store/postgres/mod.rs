@@ -6,6 +6,7 @@ mod connection;
 mod ids;
 mod label;
 mod parameters;
+mod password_file;
 mod polling;
 mod records;
 mod session;

@@ -1,125 +1,188 @@
 //! Connection parameters, found as libpq finds them: the URL, a service file, then `PG*` variables.
 
 use crate::net::url::Url;
-use crate::sys::user;
-use anyhow::{Context, Result, bail};
+use crate::sys::{process, user};
+use Use::{Bytes, Harmless, Only, Text};
+use anyhow::{Context, Result, bail, ensure};
 use std::collections::HashMap;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
-/// Each parameter that lockrun honours, and its variable.
-const HONOURED: [(&str, &str); 20] = [
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("port", "PGPORT"),
-    ("dbname", "PGDATABASE"),
-    ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
-    ("passfile", "PGPASSFILE"),
-    ("service", "PGSERVICE"),
-    ("options", "PGOPTIONS"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslnegotiation", "PGSSLNEGOTIATION"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-    ("sslcrl", "PGSSLCRL"),
-    ("gssencmode", "PGGSSENCMODE"),
-    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
+#[derive(Clone, Copy)]
+enum Use {
+    Text,
+    /// A path or a password, which need not be UTF-8.
+    Bytes,
+    /// It changes neither which server is reached nor how it is trusted.
+    Harmless,
+    /// lockrun cannot do what it asks, unless it has one of these values.
+    Only(&'static [&'static str]),
+}
+
+/// Every parameter of libpq 18, and its variable if it has one.
+const PARAMETERS: &[(&str, &str, Use)] = &[
+    ("host", "PGHOST", Text),
+    ("hostaddr", "PGHOSTADDR", Text),
+    ("port", "PGPORT", Text),
+    ("dbname", "PGDATABASE", Text),
+    ("user", "PGUSER", Text),
+    ("password", "PGPASSWORD", Bytes),
+    ("passfile", "PGPASSFILE", Bytes),
+    ("service", "PGSERVICE", Text),
+    ("options", "PGOPTIONS", Text),
+    ("connect_timeout", "PGCONNECT_TIMEOUT", Text),
+    ("target_session_attrs", "PGTARGETSESSIONATTRS", Text),
+    ("channel_binding", "PGCHANNELBINDING", Text),
+    ("sslmode", "PGSSLMODE", Text),
+    ("sslnegotiation", "PGSSLNEGOTIATION", Text),
+    ("sslrootcert", "PGSSLROOTCERT", Bytes),
+    ("sslcert", "PGSSLCERT", Bytes),
+    ("sslkey", "PGSSLKEY", Bytes),
+    ("sslcrl", "PGSSLCRL", Bytes),
+    ("sslcrldir", "PGSSLCRLDIR", Bytes),
+    ("sslsni", "PGSSLSNI", Text),
+    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION", Text),
+    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION", Text),
+    ("sslcertmode", "PGSSLCERTMODE", Only(&["allow", "disable"])),
+    ("gssencmode", "PGGSSENCMODE", Only(&["prefer", "disable"])),
+    ("min_protocol_version", "PGMINPROTOCOLVERSION", Only(&["3.0"])),
+    ("replication", "", Only(&["0", "false", "no", "off"])),
+    ("require_auth", "PGREQUIREAUTH", Only(&[])),
+    ("requirepeer", "PGREQUIREPEER", Only(&[])),
+    ("scram_client_key", "", Only(&[])),
+    ("scram_server_key", "", Only(&[])),
+    ("oauth_issuer", "", Only(&[])),
+    ("oauth_client_id", "", Only(&[])),
+    ("oauth_client_secret", "", Only(&[])),
+    ("oauth_scope", "", Only(&[])),
+    ("application_name", "PGAPPNAME", Harmless),
+    ("fallback_application_name", "", Harmless),
+    ("client_encoding", "PGCLIENTENCODING", Harmless),
+    ("keepalives", "", Harmless),
+    ("keepalives_idle", "", Harmless),
+    ("keepalives_interval", "", Harmless),
+    ("keepalives_count", "", Harmless),
+    ("tcp_user_timeout", "", Harmless),
+    ("load_balance_hosts", "PGLOADBALANCEHOSTS", Harmless),
+    ("max_protocol_version", "PGMAXPROTOCOLVERSION", Harmless),
+    ("sslcompression", "PGSSLCOMPRESSION", Harmless),
+    ("sslkeylogfile", "", Harmless),
+    // An encrypted key is refused when it is read, and GSSAPI when the server asks for it.
+    ("sslpassword", "", Harmless),
+    ("krbsrvname", "PGKRBSRVNAME", Harmless),
+    ("gsslib", "PGGSSLIB", Harmless),
+    ("gssdelegation", "PGGSSDELEGATION", Harmless),
 ];
 
-/// These change neither which server is reached nor how it is trusted.
-const HARMLESS: [&str; 12] = [
-    "application_name",
-    "fallback_application_name",
-    "client_encoding",
-    "keepalives",
-    "keepalives_idle",
-    "keepalives_interval",
-    "keepalives_count",
-    "tcp_user_timeout",
-    "load_balance_hosts",
-    "sslcompression",
-    "sslsni",
-    "ssl",
-];
+/// Other spellings of `sslmode=require`.
+const ALIASES: [&str; 2] = ["ssl", "requiressl"];
 
-/// Safeguards that lockrun cannot provide, and so must not ignore.
-const UNSUPPORTED: [&str; 3] = ["PGREQUIREAUTH", "PGREQUIREPEER", "PGSSLCRLDIR"];
-
-pub struct Parameters(HashMap<String, String>);
+/// The first value found for each parameter. An empty one stands for the default.
+#[derive(Default)]
+pub struct Parameters(HashMap<&'static str, OsString>);
 
 impl Parameters {
     pub fn gather(url: Url) -> Result<Self> {
-        let known: Vec<_> = HONOURED.iter().map(|(name, _)| *name).chain(HARMLESS).collect();
-        url.check_parameters(&known)?;
-        if let Some(variable) =
-            UNSUPPORTED.iter().find(|variable| std::env::var_os(variable).is_some())
-        {
-            bail!("lockrun cannot honour {variable}; unset it");
-        }
-        let mut parameters = Self(HashMap::new());
-        for (name, value) in url.parameters.iter().rev() {
-            if (name.as_str(), value.as_str()) == ("ssl", "true") {
-                parameters.offer("sslmode", Some("require".into()));
-            }
-            parameters.offer(name, Some(value.clone()));
+        url.check_parameters(|name| {
+            ALIASES.contains(&name) || PARAMETERS.iter().any(|(known, ..)| *known == name)
+        })?;
+        let mut parameters = Self::default();
+        for (name, value) in url.parameters.into_iter().rev() {
+            parameters.offer(&name, value.into())?;
         }
         let (hosts, ports): (Vec<_>, Vec<_>) = url
             .hosts
             .into_iter()
             .map(|(host, port)| (host, port.map_or(String::new(), |port| port.to_string())))
             .unzip();
-        parameters.offer("host", Some(hosts.join(",")));
-        parameters.offer("port", Some(ports.join(",")));
-        parameters.offer("dbname", url.path.strip_prefix('/').map(str::to_owned));
-        parameters.offer("user", url.user);
-        parameters.offer("password", url.password);
-        if let Some(service) =
-            parameters.get("service").map(str::to_owned).or_else(|| std::env::var("PGSERVICE").ok())
-        {
-            for (name, value) in service_section(&service)? {
-                anyhow::ensure!(
-                    known.contains(&name.as_str()),
-                    "the service file sets {name}, which lockrun cannot honour"
-                );
-                parameters.offer(&name, Some(value));
+        for (name, value) in [
+            ("host", Some(hosts.join(","))),
+            ("port", Some(ports.join(","))),
+            ("dbname", url.path.strip_prefix('/').map(str::to_owned)),
+            ("user", url.user),
+            ("password", url.password),
+        ] {
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
+                parameters.offer(name, value.into())?;
             }
         }
-        for (name, variable) in HONOURED {
-            parameters.offer(name, std::env::var(variable).ok());
+        parameters.inherit("service", "PGSERVICE")?;
+        if let Some(service) = parameters.get("service") {
+            for (name, value) in service_section(service)? {
+                parameters.offer(&name, value.into()).context("in the service file")?;
+            }
         }
+        for (name, variable, _) in PARAMETERS {
+            parameters.inherit(name, variable)?;
+        }
+        parameters.inherit("requiressl", "PGREQUIRESSL")?;
         Ok(parameters)
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        str::from_utf8(self.bytes(name)?).ok()
+    }
+
+    pub fn bytes(&self, name: &str) -> Option<&[u8]> {
+        self.0.get(name).map(|value| value.as_bytes()).filter(|value| !value.is_empty())
     }
 
     pub fn list(&self, name: &str) -> Vec<&str> {
         self.get(name).unwrap_or("").split(',').collect()
     }
 
+    /// One of `choices`, of which the first is the default.
+    pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let is_given = |choice: &&str| self.0.get(name).is_none_or(|value| value == choice);
+        let choice = choices.iter().copied().find(is_given);
+        choice.with_context(|| format!("{name} must be {}", choices.join(" or ")))
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.0.get(name).filter(|value| !value.is_empty()).map(process::absolute)
+    }
+
     /// The file that the parameter names, or else the usual one if it exists.
     pub fn file(&self, name: &str, in_home: &str) -> Option<PathBuf> {
-        self.get(name)
-            .map(crate::sys::process::absolute)
-            .or_else(|| Some(user::home()?.join(in_home)).filter(|path| path.exists()))
+        self.path(name).or_else(|| Some(user::home()?.join(in_home)).filter(|path| path.exists()))
     }
 
-    fn offer(&mut self, name: &str, value: Option<String>) {
-        if let Some(value) = value.filter(|value| !value.is_empty()) {
-            self.0.entry(name.to_owned()).or_insert(value);
+    fn inherit(&mut self, name: &str, variable: &str) -> Result<()> {
+        let value = std::env::var_os(variable).filter(|value| !value.is_empty());
+        value.map_or(Ok(()), |value| {
+            self.offer(name, value).with_context(|| format!("in {variable}"))
+        })
+    }
+
+    fn offer(&mut self, name: &str, value: OsString) -> Result<()> {
+        let (name, value) = match (name, value.as_bytes()) {
+            ("ssl", b"true") | ("requiressl", [b'1', ..]) => ("sslmode", "require".into()),
+            ("ssl", b"false") | ("requiressl", _) => return Ok(()),
+            ("ssl", _) => bail!("ssl must be true or false; or set sslmode"),
+            _ => (name, value),
+        };
+        let known = PARAMETERS.iter().find(|(known, ..)| *known == name);
+        let &(name, _, usage) = known.with_context(|| format!("{name:?} is unknown"))?;
+        if self.0.contains_key(name) {
+            return Ok(());
         }
+        match (usage, value.to_str()) {
+            (Text, None) => bail!("{name} is not UTF-8"),
+            // Messages show these, and a URL may hold a password.
+            (Text, Some(text)) if matches!(name, "host" | "dbname" | "user") => {
+                ensure!(!text.contains("://"), "{name} is a URL; give that as the whole --url")
+            }
+            (Only(values), text) => ensure!(
+                text.is_some_and(|text| text.is_empty() || values.contains(&text)),
+                "lockrun cannot honour {name}; remove it{}",
+                values.first().map_or(String::new(), |value| format!(", or set it to {value}"))
+            ),
+            _ => {}
+        }
+        self.0.insert(name, value);
+        Ok(())
     }
-}
-
-fn read_text(path: &Path) -> Option<String> {
-    let bytes = std::fs::read(path).ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 
 fn service_section(service: &str) -> Result<Vec<(String, String)>> {
@@ -128,50 +191,26 @@ fn service_section(service: &str) -> Result<Vec<(String, String)>> {
         .or_else(|| Some(user::home()?.join(".pg_service.conf")));
     let system =
         std::env::var_os("PGSYSCONFDIR").map_or("/etc/postgresql-common".into(), PathBuf::from);
-    let section = |text: String| {
-        let mut lines =
-            text.lines().map(str::trim).skip_while(|line| *line != format!("[{service}]"));
-        lines.next()?;
-        let settings =
-            lines.take_while(|line| !line.starts_with('[')).filter(|line| !line.starts_with('#'));
-        Some(
-            settings
-                .filter_map(|line| line.split_once('='))
-                .map(|(name, value)| (name.trim().into(), value.trim().into()))
-                .collect(),
-        )
-    };
-    let mut files = own.into_iter().chain([system.join("pg_service.conf")]);
-    files
-        .find_map(|path| section(read_text(&path)?))
-        .context("no service file defines that service")
-}
-
-/// Looks up `host:port:database:user` in a password file. `Err` says why the file was passed over.
-pub fn password_in(path: &Path, wanted: [&str; 4]) -> Result<Option<String>> {
-    if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o077 != 0) {
-        bail!("{} was ignored because others can read it; chmod 600 it", path.display());
-    }
-    let matching = |line: &str| {
-        let fields = split_escaped(line);
-        let matches =
-            fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
-        fields.into_iter().nth(4).filter(|_| matches)
-    };
-    Ok(read_text(path)
-        .and_then(|text| text.lines().filter(|line| !line.starts_with('#')).find_map(matching)))
-}
-
-fn split_escaped(line: &str) -> Vec<String> {
-    let (mut fields, mut field) = (Vec::new(), String::new());
-    let mut characters = line.chars();
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' => field.push(characters.next().unwrap_or('\\')),
-            ':' => fields.push(std::mem::take(&mut field)),
-            _ => field.push(character),
+    let heading = format!("[{service}]");
+    for path in own.into_iter().chain([system.join("pg_service.conf")]).filter(|path| path.exists())
+    {
+        let bytes =
+            std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = String::from_utf8_lossy(&bytes);
+        let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+        if lines.any(|(line, _)| line.starts_with(&heading)) {
+            let setting = |(line, number): (&str, u32)| {
+                let pair = line.split_once('=').filter(|_| !line.starts_with("ldap"));
+                pair.map(|(name, value)| (name.trim().into(), value.trim().into())).with_context(
+                    || format!("line {number} of {} is not NAME=VALUE", path.display()),
+                )
+            };
+            return lines
+                .take_while(|(line, _)| !line.starts_with('['))
+                .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
+                .map(setting)
+                .collect();
         }
     }
-    fields.push(field);
-    fields
+    bail!("no service file defines that service")
 }

@@ -1,15 +1,17 @@
 //! What a PostgreSQL URL names, with libpq's meaning of each parameter.
 
-use super::parameters::{Parameters, password_in};
+use super::parameters::Parameters;
+use super::password_file;
 use crate::net::Endpoint;
-use crate::net::tls::{Roots, Tls};
+use crate::net::tls::{Names, Roots, Tls, Versions};
 use crate::net::url::{Url, parse_port};
 use crate::sys::user;
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use tokio_postgres::config::{ChannelBinding, Config, SslMode, SslNegotiation};
+use tokio_postgres::config::{ChannelBinding, Config, SslMode};
 
 /// Debian's and Red Hat's builds, then PostgreSQL's own default.
 const SOCKET_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];
@@ -24,10 +26,14 @@ pub struct Host {
 pub struct Target {
     pub hosts: Vec<Host>,
     pub config: Config,
-    /// Tried in order, for as long as the server objects to the kind of connection.
-    pub ssl_modes: &'static [SslMode],
+    /// The second is tried if the server objects to the kind of connection.
+    pub ssl_modes: (SslMode, Option<SslMode>),
+    /// TLS starts at once, without asking the server.
+    pub direct_tls: bool,
     pub tls: Tls,
     pub host_timeout: Option<Duration>,
+    /// A host whose sessions are read-only by default will not do.
+    pub must_be_writable: bool,
     password_file: Option<PathBuf>,
 }
 
@@ -44,56 +50,65 @@ impl Target {
             .dbname(parameters.get("dbname").unwrap_or(&user))
             .user(user)
             .application_name("lockrun");
-        if let Some(password) = parameters.get("password") {
+        if let Some(password) = parameters.bytes("password") {
             config.password(password);
         }
         if let Some(options) = parameters.get("options") {
             config.options(options);
         }
-        config.channel_binding(match parameters.get("channel_binding") {
-            Some("disable") => ChannelBinding::Disable,
-            Some("prefer") | None => ChannelBinding::Prefer,
-            Some("require") => ChannelBinding::Require,
-            Some(_) => bail!("channel_binding must be disable, prefer or require"),
-        });
-        if parameters.get("sslnegotiation") == Some("direct") {
-            config.ssl_negotiation(SslNegotiation::Direct);
-        }
-        ensure!(
-            parameters.get("gssencmode") != Some("require"),
-            "lockrun has no GSSAPI encryption"
+        config.channel_binding(
+            match parameters.choice("channel_binding", &["prefer", "disable", "require"])? {
+                "disable" => ChannelBinding::Disable,
+                "require" => ChannelBinding::Require,
+                _ => ChannelBinding::Prefer,
+            },
         );
+        let wanted = parameters.choice(
+            "target_session_attrs",
+            &["any", "read-write", "primary", "prefer-standby", "read-only", "standby"],
+        )?;
         ensure!(
-            matches!(
-                parameters.get("target_session_attrs"),
-                None | Some("any" | "read-write" | "primary" | "prefer-standby")
-            ),
+            !matches!(wanted, "read-only" | "standby"),
             "target_session_attrs asks for a standby, and locks need the primary"
         );
-        let seconds = parameters
-            .get("connect_timeout")
-            .map(str::parse)
-            .transpose()
-            .ok()
-            .context("connect_timeout is not a number")?;
-        let (ssl_modes, tls) = tls(&parameters)?;
+        let seconds = parameters.get("connect_timeout").map(|text| text.trim().parse::<i32>());
+        let seconds = seconds.transpose().ok().context("connect_timeout is not a whole number")?;
+        let hosts = hosts(&parameters)?;
+        let mode = ssl_mode(&parameters)?;
+        let ssl_modes = match mode {
+            "disable" => (SslMode::Disable, None),
+            "allow" => (SslMode::Disable, Some(SslMode::Require)),
+            "prefer" => (SslMode::Prefer, Some(SslMode::Disable)),
+            _ => (SslMode::Require, None),
+        };
+        let direct_tls = parameters.choice("sslnegotiation", &["postgres", "direct"])? == "direct";
+        ensure!(
+            !direct_tls || ssl_modes.0 == SslMode::Require,
+            "sslnegotiation=direct needs sslmode=require, verify-ca or verify-full"
+        );
+        let may_use_tls = mode != "disable"
+            && hosts.iter().any(|host| matches!(host.endpoint, Endpoint::Tcp(..)));
         Ok(Self {
-            hosts: hosts(&parameters)?,
+            hosts,
             config,
             ssl_modes,
-            tls,
-            host_timeout: seconds.filter(|&seconds| seconds > 0).map(Duration::from_secs),
+            direct_tls,
+            tls: if may_use_tls { tls(&parameters, mode)? } else { Tls::default() },
+            host_timeout: seconds
+                .filter(|&seconds| seconds > 0)
+                .map(|seconds| Duration::from_secs(seconds.unsigned_abs().into())),
+            must_be_writable: wanted == "read-write",
             password_file: parameters
-                .get("password")
+                .bytes("password")
                 .map_or_else(|| parameters.file("passfile", ".pgpass"), |_| None),
         })
     }
 
-    pub fn stored_password(&self, host: &Host) -> Result<Option<String>> {
+    pub fn stored_password(&self, host: &Host) -> Result<Option<Vec<u8>>> {
         let Some(path) = &self.password_file else { return Ok(None) };
         let name =
             if SOCKET_DIRECTORIES.contains(&host.name.as_str()) { "localhost" } else { &host.name };
-        password_in(path, [name, &host.port.to_string(), self.database(), self.role()])
+        password_file::look_up(path, [name, &host.port.to_string(), self.database(), self.role()])
     }
 
     pub fn role(&self) -> &str {
@@ -109,13 +124,24 @@ fn hosts(parameters: &Parameters) -> Result<Vec<Host>> {
     let [names, addresses, ports] = ["host", "hostaddr", "port"].map(|name| parameters.list(name));
     let count = names.len().max(addresses.len());
     ensure!(
+        names.len() == addresses.len() || names == [""] || addresses == [""],
+        "there must be one hostaddr for each host"
+    );
+    ensure!(
         ports.len() == 1 || ports.len() == count,
         "there must be one port, or one for each host"
     );
     let host = |index: usize| {
         let [name, address] = [&names, &addresses]
             .map(|list| list.get(index).copied().filter(|text| !text.is_empty()));
-        let port = match ports[index % ports.len()] {
+        ensure!(
+            address.is_none_or(|text| text
+                .split('%')
+                .next()
+                .is_some_and(|ip| ip.parse::<IpAddr>().is_ok())),
+            "hostaddr is not a numeric address; give a name as host"
+        );
+        let port = match ports[index % ports.len()].trim() {
             "" => 5432,
             port => parse_port(port)?,
         };
@@ -129,6 +155,10 @@ fn hosts(parameters: &Parameters) -> Result<Vec<Host>> {
         let name = name.or(address).unwrap_or_else(usual);
         let endpoint = match address {
             None if name.starts_with('/') => Endpoint::Unix(socket(name)),
+            None if name.starts_with('@') => Endpoint::Unix(socket(&name.replacen('@', "\0", 1))),
+            _ if name.contains('@') => {
+                bail!("there is an @ in the host; set user and password apart")
+            }
             _ => Endpoint::Tcp(address.unwrap_or(name).to_owned(), port),
         };
         Ok(Host { endpoint, name: name.to_owned(), port })
@@ -136,23 +166,21 @@ fn hosts(parameters: &Parameters) -> Result<Vec<Host>> {
     (0..count).map(host).collect()
 }
 
-fn tls(parameters: &Parameters) -> Result<(&'static [SslMode], Tls)> {
-    let system = parameters.get("sslrootcert") == Some("system");
-    let mode = parameters.get("sslmode").unwrap_or(if system { "verify-full" } else { "prefer" });
-    let modes: &[SslMode] = match mode {
-        "disable" => return Ok((&[SslMode::Disable], Tls::default())),
-        "allow" => &[SslMode::Disable, SslMode::Require],
-        "prefer" => &[SslMode::Prefer, SslMode::Disable],
-        "require" | "verify-ca" | "verify-full" => &[SslMode::Require],
-        _ => bail!("sslmode must be disable, allow, prefer, require, verify-ca or verify-full"),
-    };
-    ensure!(!system || mode == "verify-full", "sslrootcert=system needs sslmode=verify-full");
+fn ssl_mode(parameters: &Parameters) -> Result<&'static str> {
+    if parameters.get("sslrootcert") == Some("system") {
+        return parameters.choice("sslmode", &["verify-full"]).context("with sslrootcert=system");
+    }
+    parameters
+        .choice("sslmode", &["prefer", "disable", "allow", "require", "verify-ca", "verify-full"])
+}
+
+fn tls(parameters: &Parameters, mode: &str) -> Result<Tls> {
     let existing = |name, in_home| parameters.file(name, in_home).filter(|path| path.exists());
     // In every mode, a root certificate that exists is used.
-    let roots = if system {
+    let roots = if parameters.get("sslrootcert") == Some("system") {
         Some(Roots::System)
     } else {
-        existing("sslrootcert", ".postgresql/root.crt").map(Roots::File)
+        existing("sslrootcert", ".postgresql/root.crt").map(|file| Roots::Named(vec![file]))
     };
     ensure!(
         roots.is_some() || !mode.starts_with("verify"),
@@ -163,13 +191,39 @@ fn tls(parameters: &Parameters) -> Result<(&'static [SslMode], Tls)> {
             .file("sslkey", ".postgresql/postgresql.key")
             .context("the client certificate has no key; set sslkey")
     };
+    let may_identify = parameters.choice("sslcertmode", &["allow", "disable"])? == "allow";
     let identity = existing("sslcert", ".postgresql/postgresql.crt")
+        .filter(|_| may_identify)
         .map(|certificate| key().map(|key| (certificate, key)))
         .transpose()?;
-    let revocations = roots.as_ref().and_then(|_| existing("sslcrl", ".postgresql/root.crl"));
-    let only_1_3 =
-        parameters.get("ssl_min_protocol_version").is_some_and(|version| version.ends_with("1.3"));
-    Ok((modes, Tls { roots, check_name: mode == "verify-full", revocations, identity, only_1_3 }))
+    let revocations = match parameters.path("sslcrldir") {
+        Some(directory) => parameters.path("sslcrl").into_iter().chain([directory]).collect(),
+        None => existing("sslcrl", ".postgresql/root.crl").into_iter().collect(),
+    };
+    Ok(Tls {
+        roots,
+        names: if mode == "verify-full" { Names::Host } else { Names::Any },
+        revocations,
+        identity,
+        versions: versions(parameters)?,
+        omit_server_name: parameters.get("sslsni").is_some_and(|sni| !sni.starts_with('1')),
+    })
+}
+
+fn versions(parameters: &Parameters) -> Result<Versions> {
+    let minor = |name, default| {
+        let Some(given) = parameters.get(name) else { return Ok(default) };
+        let mut known = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"].into_iter();
+        known
+            .position(|version| version.eq_ignore_ascii_case(given))
+            .with_context(|| format!("{name} must be TLSv1.2 or TLSv1.3"))
+    };
+    Ok(match (minor("ssl_min_protocol_version", 2)?, minor("ssl_max_protocol_version", 3)?) {
+        (3, 3) => Versions::Only1_3,
+        (_, 3) => Versions::Both,
+        (..=2, 2) => Versions::Only1_2,
+        _ => bail!("ssl_max_protocol_version is below TLSv1.2 or ssl_min_protocol_version"),
+    })
 }
 
 impl fmt::Display for Target {

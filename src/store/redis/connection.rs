@@ -3,7 +3,7 @@
 use super::reply::checked;
 use super::target::Login;
 use crate::model::{Error, Result};
-use crate::net::tls::{self, Tls};
+use crate::net::tls::Tls;
 use crate::net::{Driver, Endpoint};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, Value};
@@ -17,13 +17,12 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(endpoint: &Endpoint, tls: Option<&Tls>, login: &Login) -> Result<Self> {
-        let config = tls.map(Tls::client_config).transpose()?;
         let mut stream = endpoint.dial().await?;
-        if let (Some(config), Endpoint::Tcp(host, _)) = (config, endpoint) {
+        if let (Some(tls), Endpoint::Tcp(host, _)) = (tls, endpoint) {
             let name = ServerName::try_from(host.clone()).map_err(Error::refused)?;
-            let secured =
-                tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, stream).await;
-            stream = Box::new(secured.map_err(|error| tls::handshake_error(&error))?);
+            let connector = tokio_rustls::TlsConnector::from(Arc::new(tls.client_config()?));
+            let secured = connector.connect(name, stream).await;
+            stream = Box::new(secured.map_err(|error| tls.handshake_error(&error))?);
         }
         let quiet = RedisConnectionInfo::default().set_skip_set_lib_name();
         let patient = AsyncConnectionConfig::new().set_response_timeout(None);

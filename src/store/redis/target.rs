@@ -1,29 +1,48 @@
 //! What a Redis URL names.
 
 use crate::net::Endpoint;
-use crate::net::tls::{Roots, Tls};
+use crate::net::tls::{Names, Roots, Tls, Versions};
 use crate::net::url::Url;
+use crate::sys::process;
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
+use std::os::unix::ffi::OsStringExt;
 
-const PARAMETERS: [&str; 11] = [
-    "db",
-    "user",
-    "username",
-    "pass",
-    "password",
-    "protocol",
-    "cacert",
-    "cert",
-    "key",
-    "sentinel_user",
-    "sentinel_password",
-];
+// Each setting under the names that lockrun and other clients give it.
+const DATABASE: &[&str] = &["db"];
+const USER: &[&str] = &["user", "username"];
+const PASSWORD: &[&str] = &["password", "pass"];
+const SENTINEL_USER: &[&str] = &["sentinel_user", "sentinel_username"];
+const SENTINEL_PASSWORD: &[&str] = &["sentinel_password"];
+const USE_TLS: &[&str] = &["ssl", "tls"];
+const CA_FILE: &[&str] = &["cacert", "ssl_ca_certs"];
+const CA_DIRECTORY: &[&str] = &["cacertdir", "ssl_ca_path"];
+const CERTIFICATE: &[&str] = &["cert", "ssl_certfile"];
+const KEY: &[&str] = &["key", "ssl_keyfile"];
+const VERIFY: &[&str] = &["ssl_cert_reqs"];
+const SKIP_VERIFY: &[&str] = &["insecure", "skip_verify"];
+const CHECK_NAME: &[&str] = &["ssl_check_hostname"];
+const OLDEST_TLS: &[&str] = &["ssl_min_version"];
+
+const GENERAL: [&[&str]; 6] = [DATABASE, USER, PASSWORD, SENTINEL_USER, SENTINEL_PASSWORD, USE_TLS];
+const FOR_TLS: [&[&str]; 8] =
+    [CA_FILE, CA_DIRECTORY, CERTIFICATE, KEY, VERIFY, SKIP_VERIFY, CHECK_NAME, OLDEST_TLS];
+
+/// These change neither which server is reached nor how it is trusted.
+const HARMLESS: &str = "client_name decode_responses dial_timeout encoding encoding_errors family \
+    health_check_interval lib_name lib_version max_connections max_retries pool_size pool_timeout \
+    protocol read_timeout retry_on_error retry_on_timeout socket_connect_timeout socket_keepalive \
+    socket_read_size socket_timeout ssl_password timeout write_timeout";
+
+/// Safeguards that lockrun cannot provide, and so must not ignore.
+const UNSUPPORTED: &str = "credential_provider ssl_ca_data ssl_ciphers ssl_exclude_verify_flags \
+    ssl_include_verify_flags ssl_ocsp_context ssl_ocsp_expected_cert ssl_validate_ocsp \
+    ssl_validate_ocsp_stapled";
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Login {
     pub user: Option<String>,
-    pub password: Option<String>,
+    pub password: Option<Vec<u8>>,
     pub database: u32,
 }
 
@@ -39,9 +58,19 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(scheme: &str, url: Url) -> Result<Self> {
-        url.check_parameters(&PARAMETERS)?;
-        let parameter = |name| url.parameter(name).map(str::to_owned);
+    /// `rest` is what follows `://`.
+    pub fn new(scheme: &str, rest: &str) -> Result<Self> {
+        let mut url = Url::parse(rest.strip_suffix("#insecure").unwrap_or(rest))?;
+        if rest.ends_with("#insecure") && scheme.starts_with("rediss") {
+            url.parameters.push(("insecure".into(), "true".into()));
+        }
+        if let Some(name) = UNSUPPORTED.split(' ').find(|name| url.parameter(&[name]).is_some()) {
+            bail!("lockrun cannot honour {name}; remove it");
+        }
+        url.check_parameters(|name| {
+            GENERAL.iter().chain(&FOR_TLS).any(|names| names.contains(&name))
+                || HARMLESS.split(' ').any(|harmless| harmless == name)
+        })?;
         let tcp = |default_port| {
             let endpoint = |(host, port): &(String, Option<u16>)| {
                 Endpoint::Tcp(
@@ -54,7 +83,8 @@ impl Target {
         let path = url.path.trim_matches('/');
         let (endpoints, service, database) = if scheme.ends_with("+unix") {
             ensure!(
-                url.hosts == [(String::new(), None)] && !path.is_empty(),
+                matches!(&url.hosts[..], [(host, None)] if host.is_empty() || host == "localhost")
+                    && !path.is_empty(),
                 "expected redis+unix:///PATH"
             );
             (vec![Endpoint::Unix(url.path.clone().into())], None, "")
@@ -69,55 +99,85 @@ impl Target {
             );
             (tcp(6379), None, path)
         };
-        let database = match url.parameter("db").unwrap_or(database) {
+        let database = match url.parameter(DATABASE).unwrap_or(database) {
             "" => 0,
             number => number.parse().ok().context("the database is not a number")?,
         };
-        let user = url.user.clone().or(parameter("user")).or(parameter("username"));
-        let password = url.password.clone().or(parameter("password")).or(parameter("pass"));
-        let (user, password) = match password.or_else(|| std::env::var("REDISCLI_AUTH").ok()) {
-            // As in redis-cli, redis://WORD@host gives a password.
-            None => (None, user),
-            password => (user, password),
-        };
         let sentinel_login = Login {
-            user: parameter("sentinel_user"),
-            password: parameter("sentinel_password"),
+            user: url.parameter(SENTINEL_USER).map(Into::into),
+            password: url.parameter(SENTINEL_PASSWORD).map(Into::into),
             database: 0,
         };
-        let login = Login { user, password, database };
         Ok(Self {
             scheme: scheme.to_owned(),
             endpoints,
             service,
-            login,
+            login: login(&url, database),
             sentinel_login,
             tls: tls(scheme, &url)?,
         })
     }
 }
 
+fn login(url: &Url, database: u32) -> Login {
+    let user = url.user.as_deref().or(url.parameter(USER)).map(str::to_owned);
+    let written =
+        [url.password.as_deref(), url.parameter(PASSWORD)].map(|text| text.map(Vec::from));
+    let inherited = std::env::var_os("REDISCLI_AUTH").map(OsStringExt::into_vec);
+    match written.into_iter().chain([inherited]).flatten().find(|password| !password.is_empty()) {
+        // As in redis-cli, redis://WORD@host gives a password.
+        None if url.user.is_some() && url.password.is_none() => {
+            Login { user: None, password: user.map(Vec::from), database }
+        }
+        // AUTH wants a password even from a user that has none.
+        None => Login { password: user.as_ref().map(|_| Vec::new()), user, database },
+        password => Login { user, password, database },
+    }
+}
+
 fn tls(scheme: &str, url: &Url) -> Result<Option<Tls>> {
-    let [roots, certificate, key] = ["cacert", "cert", "key"]
-        .map(|name| url.parameter(name).map(crate::sys::process::absolute));
     if !scheme.starts_with("rediss") {
-        ensure!(
-            roots.is_none() && certificate.is_none() && key.is_none(),
-            "certificates need rediss://"
-        );
+        if let Some(name) = FOR_TLS.concat().iter().find(|name| url.parameter(&[name]).is_some()) {
+            bail!("{name} and other settings for certificates need rediss://");
+        }
+        ensure!(switch(url, USE_TLS)? != Some(true), "for TLS, write rediss://");
         return Ok(None);
     }
-    let identity = match (certificate, key) {
+    let path = |names| url.parameter(names).map(process::absolute);
+    let identity = match (path(CERTIFICATE), path(KEY)) {
         (Some(certificate), key) => Some((certificate.clone(), key.unwrap_or(certificate))),
         (None, Some(_)) => bail!("key needs cert"),
         (None, None) => None,
     };
-    Ok(Some(Tls {
-        roots: Some(roots.map_or(Roots::System, Roots::File)),
-        check_name: true,
-        identity,
-        ..Tls::default()
-    }))
+    let requirement = url.parameter(VERIFY).map(str::to_ascii_lowercase);
+    let verifies = match requirement.as_deref().map(|text| text.trim_start_matches("cert_")) {
+        Some("none") => false,
+        Some("optional" | "required") => true,
+        None => switch(url, SKIP_VERIFY)? != Some(true),
+        Some(_) => bail!("ssl_cert_reqs must be none, optional or required"),
+    };
+    let named: Vec<_> = path(CA_FILE).into_iter().chain(path(CA_DIRECTORY)).collect();
+    let roots = if named.is_empty() { Roots::System } else { Roots::Named(named) };
+    let names = match switch(url, CHECK_NAME)? {
+        Some(false) => Names::Any,
+        _ => Names::Group(url.hosts.iter().map(|(host, _)| host.clone()).collect()),
+    };
+    // The numbers are those of Python's `ssl.TLSVersion`.
+    let versions = match url.parameter(OLDEST_TLS) {
+        None | Some("769" | "770" | "771" | "TLSv1" | "TLSv1_1" | "TLSv1_2") => Versions::Both,
+        Some("772" | "TLSv1_3") => Versions::Only1_3,
+        Some(_) => bail!("ssl_min_version must be TLSv1_2 or TLSv1_3"),
+    };
+    Ok(Some(Tls { roots: verifies.then_some(roots), names, identity, versions, ..Tls::default() }))
+}
+
+fn switch(url: &Url, names: &[&str]) -> Result<Option<bool>> {
+    match url.parameter(names).map(str::to_ascii_lowercase).as_deref() {
+        None => Ok(None),
+        Some("1" | "t" | "true" | "y" | "yes") => Ok(Some(true)),
+        Some("0" | "f" | "false" | "n" | "no") => Ok(Some(false)),
+        Some(_) => bail!("{} must be true or false", names.join(" or ")),
+    }
 }
 
 impl fmt::Display for Target {
