@@ -11,6 +11,7 @@ use crate::model::{Error, Result};
 use anyhow::{Context, anyhow};
 use rustls::client::{VerifierBuilderError, WebPkiServerVerifier};
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore};
@@ -169,5 +170,8 @@ fn provider() -> Arc<CryptoProvider> {
         reason = "aws-lc-rs adds post-quantum key exchange, but is much slower to build and start"
     )]
     let defaults = rustls::crypto::ring::default_provider();
-    Arc::new(defaults)
+    // The first is the one that is used if the server has it. rustls would put P-384 there, which
+    // costs milliseconds. PostgreSQL before 18 has only P-256, and asks again if offered another.
+    let kx_groups = vec![kx_group::SECP256R1, kx_group::X25519, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..defaults })
 }
