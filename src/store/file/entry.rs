@@ -16,8 +16,10 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-/// How often a blocked waiter checks that the path still names its file.
+/// How often the first waiter checks that the path still names its file.
 const RECHECK: Duration = Duration::from_secs(1);
+/// The same for the others. They are woken when the first leaves, unless it is suspended.
+const RECHECK_IN_LINE: Duration = Duration::from_secs(30);
 /// How soon a waiter sees a change that sends no wakeup, such as a slot whose holder was killed.
 const UNANNOUNCED: Duration = Duration::from_millis(100);
 
@@ -46,6 +48,7 @@ impl Files {
 
 /// What a waiter waits for.
 enum Obstacle {
+    EarlierWaiters,
     Holders,
     FullSlots,
     SomeoneCutIn,
@@ -168,9 +171,9 @@ impl Entry {
         match table {
             Some(table) if line == Line::CutIn => table.cut_in()?,
             Some(table) if table.anyone_ahead(self.ticket)? => {
-                if table.has_cut_in()? {
-                    self.obstacle = Obstacle::SomeoneCutIn;
-                }
+                let cut_in = table.has_cut_in()?;
+                self.obstacle =
+                    if cut_in { Obstacle::SomeoneCutIn } else { Obstacle::EarlierWaiters };
                 // The blocked thread may have got the lock for us.
                 return lock.unlock().map(|()| false);
             }
@@ -201,44 +204,44 @@ impl Entry {
             (Obstacle::FullSlots, None) => {
                 self.slot_wakeup = Some(Wakeup::listen(&self.slot_wakeup_name()))
             }
+            (Obstacle::EarlierWaiters, _) => {
+                let ticket = self.ticket;
+                let turn = move |files: &Files| match (&files.table, ticket) {
+                    (Some(table), Some(ticket)) => table.wait_for_turn(ticket),
+                    _ => Ok(()),
+                };
+                self.block_on(turn, limit.min(RECHECK_IN_LINE)).await?;
+            }
             (Obstacle::Holders, _) => {
-                let blocked = match &mut self.blocked {
-                    Some(blocked) => blocked,
-                    None => self.blocked.insert(self.block_in_thread()?),
-                };
-                let replaced = async {
-                    while self.files.replaced_path().is_none() {
-                        tokio::time::sleep(RECHECK).await;
-                    }
-                };
-                tokio::select! {
-                    biased;
-                    result = blocked => {
-                        self.blocked = None;
-                        result.map_err(|_| ErrorKind::Interrupted)??;
-                    }
-                    _ = timeout(limit, replaced) => {}
-                }
+                let lock = if self.mode.is_shared() { File::lock_shared } else { File::lock };
+                self.block_on(move |files| lock(&files.lock), limit.min(RECHECK)).await?;
             }
         }
         Ok(())
     }
 
-    /// A blocked `flock` cannot be cancelled. If the entry is dropped meanwhile, the thread closes
-    /// the files, and so lets go of whatever it got.
-    fn block_in_thread(&self) -> io::Result<oneshot::Receiver<io::Result<()>>> {
-        let (done, blocked) = oneshot::channel();
-        let (files, ticket, shared) = (self.files.clone(), self.ticket, self.mode.is_shared());
-        std::thread::Builder::new().spawn(move || {
-            let line = files.table.as_ref().zip(ticket);
-            let mut result = line.map_or(Ok(()), |(table, ticket)| table.wait_for_turn(ticket));
-            if result.is_ok() && !done.is_closed() {
-                result = if shared { files.lock.lock_shared() } else { files.lock.lock() };
+    /// Such a call cannot be cancelled, so it runs in a thread that later waits go on with. If the
+    /// entry is dropped meanwhile, the thread closes the files, and so lets go of whatever it got.
+    async fn block_on(
+        &mut self,
+        call: impl FnOnce(&Files) -> io::Result<()> + Send + 'static,
+        limit: Duration,
+    ) -> io::Result<()> {
+        let blocked = match &mut self.blocked {
+            Some(blocked) => blocked,
+            None => {
+                let ((done, blocked), files) = (oneshot::channel(), self.files.clone());
+                std::thread::Builder::new().spawn(move || {
+                    let result = call(&files);
+                    drop(files);
+                    let _ = done.send(result);
+                })?;
+                self.blocked.insert(blocked)
             }
-            drop(files);
-            let _ = done.send(result);
-        })?;
-        Ok(blocked)
+        };
+        let Ok(result) = timeout(limit, blocked).await else { return Ok(()) };
+        self.blocked = None;
+        result.map_err(|_| ErrorKind::Interrupted)?
     }
 
     fn slot_wakeup_name(&self) -> String {
