@@ -95,10 +95,17 @@ impl HolderTable {
         }
     }
 
-    /// Blocks until the earlier tickets are gone. These requests overlap, so the kernel chains them
-    /// and wakes one at a time.
+    /// Blocks until the earlier tickets are gone. It waits for one ticket at a time, the nearest:
+    /// if the waiters' requests overlapped, the kernel would wake them all whenever one left.
     pub fn wait_for_turn(&self, ticket: Ticket) -> io::Result<()> {
-        ranges::wait_to_own(&self.0, TICKETS.start..ticket.0 + 1)
+        loop {
+            let end = ranges::end_of_last(&self.0, TICKETS.start..ticket.0)?;
+            if end == TICKETS.start {
+                return Ok(());
+            }
+            ranges::wait_to_own(&self.0, end - 1..end)?;
+            ranges::try_set(&self.0, end - 1..end, Access::Unlocked)?;
+        }
     }
 
     pub fn leave_line(&self) -> io::Result<()> {
