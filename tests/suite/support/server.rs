@@ -121,9 +121,11 @@ pub fn free_port() -> u16 {
     const BLOCK: u16 = 50;
     static CLAIMED: Mutex<(Vec<TcpListener>, Range<u16>)> = Mutex::new((Vec::new(), 0..0));
     let listen = |port| TcpListener::bind(("127.0.0.1", port)).ok();
+    // A trial listener could live on in a child that another thread is starting.
+    let is_unused = |port| TcpStream::connect(("127.0.0.1", port)).is_err();
     let (claims, unused) = &mut *CLAIMED.lock().unwrap();
     loop {
-        if let Some(port) = unused.find(|&port| listen(port).and(listen(port + 10_000)).is_some()) {
+        if let Some(port) = unused.find(|&port| is_unused(port) && is_unused(port + 10_000)) {
             return port;
         }
         let mut firsts = (10_000..20_000).step_by(BLOCK.into());
