@@ -2,9 +2,10 @@
 
 use super::stagger::stagger;
 use crate::model::{Error, Result};
+use crate::sys::lookup;
 use std::fmt;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -77,9 +78,9 @@ async fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     if let Ok(address) = host.parse() {
         return Ok(vec![SocketAddr::new(address, port)]);
     }
-    let (name, (answer, answered)) = ((host.to_owned(), port), oneshot::channel());
+    let (name, (answer, answered)) = (host.to_owned(), oneshot::channel());
     std::thread::Builder::new()
-        .spawn(move || drop(answer.send(name.to_socket_addrs().map(Iterator::collect))))
+        .spawn(move || drop(answer.send(lookup::host(&name, port))))
         .map_err(|error| {
             io::Error::other(format!(
                 "no thread can be made to look up the name: {error}; raise the limit on processes, or give an address"

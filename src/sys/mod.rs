@@ -8,6 +8,7 @@ mod exit;
 pub mod files;
 pub mod group_probe;
 pub mod kill_switch;
+pub mod lookup;
 pub mod process;
 pub mod random;
 pub mod ranges;

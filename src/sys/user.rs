@@ -1,6 +1,7 @@
 //! Who is running lockrun, and where.
 
-use nix::unistd::{User, geteuid};
+use super::lookup::account;
+use nix::unistd::geteuid;
 use std::path::PathBuf;
 
 pub fn id() -> u32 {
@@ -8,7 +9,7 @@ pub fn id() -> u32 {
 }
 
 pub fn name() -> Option<String> {
-    account().map(|account| account.name).or_else(|| std::env::var("LOGNAME").ok())
+    account(id()).map(|(name, _)| name).or_else(|| std::env::var("LOGNAME").ok())
 }
 
 /// `$HOME`, unless it is unset, as under `env -i`, or closed to us, as after a change of user.
@@ -19,19 +20,14 @@ pub fn home() -> Option<PathBuf> {
     let given = std::env::var_os("HOME").map(PathBuf::from);
     given
         .filter(|home| home.is_absolute() && !closed(home))
-        .or_else(|| account().map(|account| account.dir))
+        .or_else(|| account(id()).map(|(_, home)| home))
 }
 
 /// Another user, for a message.
 pub fn describe(uid: u32) -> String {
-    let account = User::from_uid(uid.into()).ok().flatten();
-    account.map_or(uid.to_string(), |account| format!("{} (uid {uid})", account.name))
+    account(uid).map_or(uid.to_string(), |(name, _)| format!("{name} (uid {uid})"))
 }
 
 pub fn host() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
-fn account() -> Option<User> {
-    User::from_uid(geteuid()).ok().flatten()
 }

@@ -51,6 +51,7 @@ mod file_sharing;
 mod files;
 mod job;
 mod kinds;
+mod lookup;
 mod manual;
 mod nesting;
 mod outages;
