@@ -8,6 +8,9 @@ permissions:
   contents: read
 
 jobs:
+  ci:
+    uses: ./.github/workflows/ci.yml
+
   build:
     strategy:
       matrix:
@@ -15,18 +18,32 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup default stable
-      - run: .ci/run
+      - run: rustup toolchain install stable --profile default && rustup default stable
       - run: scripts/package
-      - name: Check that the tag is the version
-        run: test "$(target/release/lockrun --version)" = "lockrun ${GITHUB_REF_NAME#v}"
+        env:
+          DEBEMAIL: ${{ github.repository_owner }}@users.noreply.github.com
+      - name: Check the Debian package
+        run: |
+          scripts/install-packages lintian
+          # lockrun has no licence yet, and so no copyright file.
+          lintian --fail-on error,warning --suppress-tags no-copyright-file target/dist/*.deb
+          sudo dpkg --install target/dist/*.deb
+          test "$(lockrun --version)" = "lockrun ${GITHUB_REF_NAME#v}"
+          lockrun --key release -- true
+          sudo dpkg --remove lockrun
+      - name: Run the tests on the archive's static binary
+        run: |
+          chmod o+x "$HOME"
+          sudo mkdir /opt/lockrun
+          sudo tar -xzf target/dist/*.tar.gz -C /opt/lockrun --strip-components 1
+          sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" LOCKRUN_TEST_BINARY=/opt/lockrun/bin/lockrun scripts/test
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
           path: target/dist/*
 
   publish:
-    needs: build
+    needs: [ci, build]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
