@@ -1,12 +1,12 @@
 //! Every command, small and ten times as large, on each store and kind of link.
 
 use crate::measure::{lockrun, median, time};
+use crate::support::certificates;
 use crate::support::postgres::Postgres;
 use crate::support::proxy::Proxy;
 use crate::support::redis::Redis;
 use crate::support::server::{Server, free_port, output};
 use crate::support::world::{Kind, Store, World};
-use crate::support::{certificates, eventually};
 use std::time::{Duration, Instant};
 
 /// A store, reached in one way. `w.url` stays the quick way, for setting the scene.
@@ -114,6 +114,12 @@ fn measure(setup: &Setup) -> Vec<(String, f64)> {
         began.elapsed().as_secs_f64() * 1e3 + setup.time(&format!("release {handle}"))
     };
     rows.push(("`acquire` and `release`".into(), median((0..15).map(section).collect())));
+    rows.push(("`--supersede`".into(), setup.typical(|_| "-k a --supersede -- true".into())));
+    let inside = || setup.typical(|_| "-k a --owner me -- true".into());
+    rows.push((
+        "inside a fixed lease".into(),
+        setup.among(1, |_| "-k a --owner me".into(), inside),
+    ));
     for scale in [1, 10] {
         let (holders, key_count) = (10 * scale, 64 * scale / 10);
         let beside = |mode: &str| {
@@ -128,20 +134,12 @@ fn measure(setup: &Setup) -> Vec<(String, f64)> {
             |index| keys(index * 50, 50),
             || setup.typical(|_| "status".into()),
         );
-        let stop = |_| {
-            let gone = || {
-                let millis = setup.time("stop -k a");
-                eventually("the lock is free", || setup.w.run("status -k a").code == 0);
-                millis
-            };
-            setup.among(
-                scale,
-                |_| "-k a --shared".into(),
-                || {
-                    std::thread::sleep(Duration::from_millis(fastrand::u64(100..2100)));
-                    gone()
-                },
-            )
+        let stop = |round| {
+            let hold =
+                |index| setup.w.hold("-k a --shared", &format!("stop{scale}-{round}-{index}"));
+            let _holders: Vec<_> = (0..scale).map(hold).collect();
+            std::thread::sleep(Duration::from_millis(fastrand::u64(100..1100)));
+            setup.time("stop -k a")
         };
         rows.extend([
             (
@@ -153,6 +151,24 @@ fn measure(setup: &Setup) -> Vec<(String, f64)> {
             (
                 format!("`--once` after {holders}"),
                 setup.after(holders, |run| format!("-k once{scale} --once {run} -- true")),
+            ),
+            (
+                format!("`--if-changed --attempts` after {holders}"),
+                setup.after(holders, |run| {
+                    format!("-k changed{scale} --if-changed {run} --attempts 1 -- true")
+                }),
+            ),
+            (
+                format!("`--history` after {}", 50 * scale),
+                setup.after(50 * scale, |_| format!("-k kept{scale} --history 1h -- true")),
+            ),
+            (
+                format!("`history --key` of {}", 50 * scale),
+                setup.typical(|_| format!("history -k kept{scale}")),
+            ),
+            (
+                format!("`check` of {}", 50 * scale),
+                setup.typical(|_| format!("check -k kept{scale} --max-age 1h")),
             ),
             (
                 format!("`--rate` after {}", 100 * scale),
@@ -188,7 +204,7 @@ pub fn time_all() {
         "--:|".repeat(columns.len())
     );
     // Each small case is followed by its large one.
-    for row in [0, 1].into_iter().chain((2..9).flat_map(|small| [small, small + 7])) {
+    for row in (0..4).chain((4..15).flat_map(|small| [small, small + 11])) {
         let cells: Vec<_> = columns.iter().map(|(_, rows)| format!("{:.1}", rows[row].1)).collect();
         println!("| {} | {} |", columns[0].1[row].0, cells.join(" | "));
     }

@@ -6,6 +6,7 @@ use procfs::process::Process;
 use std::time::{Duration, Instant};
 
 const MINUTE: Duration = Duration::from_secs(60);
+const CROWD: usize = 1000;
 
 pub fn holder() {
     println!("\n| Holder | PSS, MiB | Wake-ups a minute |\n|---|--:|--:|");
@@ -38,26 +39,37 @@ pub fn holder() {
 }
 
 pub fn crowd() {
-    println!("\n| Waiters on Redis | Hand-off, ms | Commands a second, each |\n|--:|--:|--:|");
-    let w = World::alone(Kind::Redis);
-    let wrapper = |job: &[&str]| {
-        let mut command = lockrun(&w, "--key a --wait forever --");
-        command.args(job);
-        command
-    };
-    for waiters in [30, 1000] {
-        let mut commands_each = 0.0;
-        let gaps = hand_offs(&w, &wrapper, waiters, || {
-            let (began, before) = (Instant::now(), w.redis().statistic("total_commands_processed"));
-            std::thread::sleep(MINUTE);
-            commands_each = (w.redis().statistic("total_commands_processed") - before) as f64
-                / began.elapsed().as_secs_f64()
-                / waiters as f64;
-        });
-        // The first hand-offs, while the line is still about as long as it says.
-        println!(
-            "| {waiters} | {:.2} | {commands_each:.1} |",
-            median(gaps.into_iter().take(100).collect())
-        );
+    println!(
+        "\n| Store | Hand-off among 30, ms | Each of 1,000 empty jobs, ms | Ratio | Idle: cores | Idle: commands a second, each |\n|---|--:|--:|--:|--:|--:|"
+    );
+    for (kind, name) in [Kind::Local, Kind::Redis, Kind::Postgres].into_iter().zip(STORES) {
+        let w = World::alone(kind);
+        let wrapper = |job: &[&str]| {
+            let mut command = lockrun(&w, "--key a --wait forever --");
+            command.args(job);
+            command
+        };
+        let few = median((0..3).flat_map(|_| hand_offs(&w, &wrapper, (30, "20"), || {})).collect());
+        let mut idle = String::new();
+        let gaps = hand_offs(&w, &wrapper, (CROWD, "0"), || idle = idle_cost(&w));
+        let each = gaps.iter().sum::<f64>() / gaps.len() as f64;
+        println!("| {name} | {few:.2} | {each:.2} | {:.2} | {idle} |", each / few);
     }
+}
+
+fn idle_cost(w: &World) -> String {
+    let processes: Vec<_> = w.processes().into_iter().flat_map(Process::new).collect();
+    let nanoseconds = || {
+        let threads = processes.iter().flat_map(Process::tasks).flatten().flatten();
+        threads.flat_map(|thread| thread.schedstat()).map(|it| it.sum_exec_runtime).sum::<u64>()
+    };
+    let commands =
+        || (w.kind == Kind::Redis).then(|| w.redis().statistic("total_commands_processed"));
+    let (began, time_before, commands_before) = (Instant::now(), nanoseconds(), commands());
+    std::thread::sleep(MINUTE / 3);
+    let seconds = began.elapsed().as_secs_f64();
+    let each = commands().zip(commands_before).map_or(String::new(), |(after, before)| {
+        format!("{:.1}", (after - before) as f64 / seconds / CROWD as f64)
+    });
+    format!("{:.2} | {each}", nanoseconds().saturating_sub(time_before) as f64 / 1e9 / seconds)
 }

@@ -5,19 +5,23 @@
 mod support;
 
 mod chart;
+mod distant;
 mod features;
 mod footprint;
+mod history;
 mod measure;
 mod peers;
 
 fn main() {
     let wanted: Vec<_> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 4] = [
+    let parts: [(&str, fn()); 6] = [
         ("peers", peers::compare),
+        ("distant", distant::compare),
         ("holder", footprint::holder),
         ("crowd", footprint::crowd),
         ("features", features::time_all),
+        ("history", history::time_all),
     ];
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {

@@ -32,9 +32,9 @@ pub fn time(command: &mut Command) -> f64 {
 }
 
 /// Builds one of the C programs beside this file, in the world's directory.
-pub fn compile(w: &World, name: &str, flags: &[&str]) -> PathBuf {
+fn compile(w: &World, name: &str) -> PathBuf {
     let source = format!("{}/benches/compare/{name}.c", env!("CARGO_MANIFEST_DIR"));
-    output(Command::new("cc").args(flags).args(["-O2", &source, "-o"]).arg(w.path(name)));
+    output(Command::new("cc").args(["-O2", &source, "-o"]).arg(w.path(name)));
     w.path(name)
 }
 
@@ -42,18 +42,18 @@ pub fn compile(w: &World, name: &str, flags: &[&str]) -> PathBuf {
 pub fn hand_offs(
     w: &World,
     wrapper: &dyn Fn(&[&str]) -> Command,
-    waiters: usize,
+    (waiters, job_millis): (usize, &str),
     while_queued: impl FnOnce(),
 ) -> Vec<f64> {
-    let stamp = compile(w, "stamp", &[]);
+    let stamp = compile(w, "stamp");
     let start = |job: &[&str]| wrapper(job).stdout(Stdio::null()).spawn().unwrap();
     let gate = format!("gate{}", fastrand::u64(..));
     let mut runs = vec![start(&["hold", &gate])];
     w.pid(&gate);
     w.write("stamps", "");
-    runs.extend((0..waiters).map(|_| start(&[stamp.to_str().unwrap(), "stamps", "20"])));
+    runs.extend((0..waiters).map(|_| start(&[stamp.to_str().unwrap(), "stamps", job_millis])));
     // The peers have no way to say that they are waiting.
-    std::thread::sleep(Duration::from_secs(3));
+    std::thread::sleep(Duration::from_secs(3 + waiters as u64 / 100));
     while_queued();
     w.finish_job(&gate);
     assert!(runs.into_iter().all(|mut run| run.wait().unwrap().success()));

@@ -1,7 +1,7 @@
 //! lockrun beside the tools that people use today.
 
 use crate::chart;
-use crate::measure::{Wrapper, compile, hand_offs, lockrun, median, time};
+use crate::measure::{Wrapper, hand_offs, lockrun, median, time};
 use crate::support::server::{Server, free_port, program};
 use crate::support::world::{Kind, World};
 use crate::support::{eventually, postgres};
@@ -22,6 +22,7 @@ fn contestants(
     w: &Rc<World>,
     redis: &World,
     postgres: &World,
+    with_schema: &World,
     etcd: u16,
 ) -> Vec<(&'static str, Wrapper)> {
     let prefix = |path: PathBuf, words: Vec<String>| -> Wrapper {
@@ -41,7 +42,6 @@ fn contestants(
             command
         })
     };
-    let floor = compile(w, "floor", &["-static"]);
     let (port, psql, url, w) =
         (redis.port().to_string(), postgres::tool("psql"), postgres.url.clone(), w.clone());
     let with_psql: Wrapper = Box::new(move |job| {
@@ -88,11 +88,11 @@ fn contestants(
         ),
         ("lockrun, PostgreSQL", ours(postgres.url.clone())),
         ("psql", with_psql),
-        ("two bare processes", prefix(floor, vec!["floor.lock".into()])),
+        ("lockrun, with the schema", ours(with_schema.url.clone())),
     ]
 }
 
-fn start_etcd() -> Server {
+pub fn start_etcd() -> Server {
     let etcd = Server::new();
     let [client, peer] = [etcd.port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
     let addresses = format!(
@@ -106,8 +106,10 @@ fn start_etcd() -> Server {
 
 pub fn compare() {
     let (w, etcd) = (Rc::new(World::new(Kind::Local)), start_etcd());
-    let [redis, postgres] = [Kind::Redis, Kind::Postgres].map(World::alone);
-    let contestants = contestants(&w, &redis, &postgres, etcd.port);
+    let [redis, postgres, with_schema] =
+        [Kind::Redis, Kind::Postgres, Kind::Postgres].map(World::alone);
+    with_schema.run("-k schema --once v1 -- true").clean();
+    let contestants = contestants(&w, &redis, &postgres, &with_schema, etcd.port);
     let mut samples = vec![(Vec::new(), Vec::new()); contestants.len()];
     let mut order: Vec<_> = (0..contestants.len()).collect();
     for run in 0..RUNS {
@@ -122,7 +124,7 @@ pub fn compare() {
     }
     for _ in 0..HAND_OFF_ROUNDS {
         for ((_, wrapper), (_, gaps)) in contestants.iter().zip(&mut samples) {
-            gaps.extend(hand_offs(&w, wrapper, 30, || {}));
+            gaps.extend(hand_offs(&w, wrapper, (30, "20"), || {}));
         }
     }
     let row = |((name, _), (times, gaps)): (&(&'static str, _), _)| Row {
@@ -137,7 +139,7 @@ pub fn compare() {
     });
     println!("\n| Ratio | Around `/bin/true` | Hand-off |\n|---|--:|--:|");
     for (ours, theirs) in
-        [(0, 1), (3, 4), (3, 6), (7, 8), (9, 1)].map(|(ours, theirs)| (&rows[ours], &rows[theirs]))
+        [(0, 1), (3, 4), (3, 6), (7, 8), (9, 8)].map(|(ours, theirs)| (&rows[ours], &rows[theirs]))
     {
         println!(
             "| {} / {} | {:.2} | {:.2} |",

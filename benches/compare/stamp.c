@@ -16,6 +16,6 @@ int main(int count, char **arguments) {
   int file = count == 3 ? open(arguments[1], O_WRONLY | O_APPEND | O_CREAT, 0666) : -1;
   if (file < 0) return 1;
   dprintf(file, "%.6f ", first);
-  usleep(1000 * atoi(arguments[2]));
+  if (atoi(arguments[2])) usleep(1000 * atoi(arguments[2]));
   _exit(dprintf(file, "%.6f\n", now()) < 0);
 }

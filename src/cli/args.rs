@@ -1,9 +1,15 @@
 //! The options and subcommands. The help, the man pages and the completions all come from here.
 
 use super::errors;
-use crate::lock::{OnLost, Once, Period, Rate, Wait};
+use super::history_args::{CheckArgs, ForgetArgs, HistoryArgs, MetricsArgs};
+use super::shared_args::{Help, StoreArgs, Target};
+use crate::lock::records::once::Id;
+use crate::lock::records::period::Period;
+use crate::lock::records::rate::Rate;
+use crate::lock::{OnLost, Wait};
 use crate::model::duration;
 use crate::store::PgScope;
+use crate::sys::signals::Signal;
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, value_parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -56,15 +62,16 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Action {
-    /// Take a lock for a section of a script, and print a handle
+    /// Take a lock for a pipeline or a section of a script, and print a handle
     ///
-    /// A small holder stays in the background until `lockrun release HANDLE`, until the process
-    /// named by --pid ends, or until --for has passed. The handle's digits before the dot are
-    /// the fence.
+    /// The lock lasts until `lockrun release`, until the process named by --pid ends, or until --for
+    /// has passed. Acquiring again with the same --owner lengthens it. The handle's digits before
+    /// the first dot are the fence.
     Acquire(AcquireArgs),
     /// Release a lock taken by `acquire`
     ///
-    /// Exits 122 if the lock had lapsed, so that the script learns that it ran unprotected.
+    /// A lock taken with --for can be released from any host, by its handle or by its key and owner.
+    /// Exits 122 if the lock had ended, so that the script learns that it ran unprotected.
     Release(ReleaseArgs),
     /// Show who holds locks and how many wait
     ///
@@ -76,6 +83,22 @@ pub(crate) enum Action {
     /// Each holder, on any host, sends its job SIGTERM, then SIGKILL after its --grace, and
     /// exits 122.
     Stop(StopArgs),
+    /// Show what ran: a row for each key, or one key's runs
+    ///
+    /// Runs with --once, --once-per or --if-changed keep a history, and so do runs with --history.
+    /// A run whose holder vanished is shown as abandoned.
+    History(HistoryArgs),
+    /// Say whether a key has succeeded lately, as a monitoring plugin
+    ///
+    /// Prints one line. Exits 0 if the key has succeeded within --max-age, 2 if it has not, and 3
+    /// if lockrun cannot find out.
+    Check(CheckArgs),
+    /// Print Prometheus metrics for every key that has history or a holder
+    Metrics(MetricsArgs),
+    /// Let a job run again: drop an ID's success and attempts
+    ///
+    /// Says what it dropped. Exits 75, and drops nothing, while the key is held.
+    Forget(ForgetArgs),
     /// Print the PostgreSQL advisory lock number for a name
     Hash(HashArgs),
     /// Show the settings in force, try the store, and name its weaknesses
@@ -126,10 +149,22 @@ pub(crate) struct LockArgs {
     /// Ask the holder to stop its job, then take over ahead of any waiters
     #[arg(long, conflicts_with_all = ["shared", "slots", "rate"])]
     pub replace: bool,
-    /// The lease: the longest that a silent host keeps the lock (1s to 7days) [default: 30s]
+    /// Wait, and end the wait of earlier --supersede and --replace runs: the newest wins
+    #[arg(long)]
+    pub supersede: bool,
+    /// Whose fixed lease this is; a run with the same owner runs inside that lease
+    #[arg(long, value_name = "ID")]
+    pub owner: Option<String>,
+    /// Up to 200 bytes about this run, for status, busy lines, events and history
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+    /// The signal that asks a job to stop [default: TERM]
+    #[arg(long, value_name = "SIG", value_parser = super::signal::parse)]
+    pub signal: Option<Signal>,
+    /// The lease: the longest that a silent host keeps the lock (1s to 7days) [default: 30s, or 90s under Redis Sentinel or Cluster]
     #[arg(long, value_name = "DUR", allow_negative_numbers = true)]
     pub ttl: Option<String>,
-    /// Time from SIGTERM to SIGKILL when lockrun stops a job [default: 10s]
+    /// Time from --signal to SIGKILL when lockrun stops a job [default: 10s]
     #[arg(long, value_name = "DUR", allow_negative_numbers = true)]
     pub grace: Option<String>,
     /// Which kind of advisory lock PostgreSQL holds [default: session]
@@ -147,7 +182,7 @@ pub(crate) struct LockArgs {
 }
 
 #[derive(Args, Default, PartialEq)]
-#[command(next_help_heading = "Job")]
+#[command(next_help_heading = "Job", group = ArgGroup::new("id").conflicts_with_all(["shared", "slots", "replace"]))]
 pub(crate) struct JobArgs {
     /// The command and its arguments
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "command")]
@@ -156,11 +191,20 @@ pub(crate) struct JobArgs {
     #[arg(short, long, value_name = "TEXT")]
     pub command: Option<OsString>,
     /// Skip the job if a run of this key has succeeded with this ID
-    #[arg(long, value_name = "ID", conflicts_with_all = ["shared", "slots", "replace"])]
-    pub once: Option<Once>,
+    #[arg(long, value_name = "ID", group = "id")]
+    pub once: Option<Id>,
     /// Succeed at most once per minute, hour, day, week, month, or a duration that divides a day
-    #[arg(long, value_name = "PERIOD", conflicts_with_all = ["once", "shared", "slots", "replace"])]
+    #[arg(long, value_name = "PERIOD", group = "id")]
     pub once_per: Option<Period>,
+    /// Skip the job only if the key's latest start had this ID and succeeded
+    #[arg(long, value_name = "ID", group = "id")]
+    pub if_changed: Option<Id>,
+    /// Start the job at most N times for one ID, and then exit 123
+    #[arg(long, value_name = "N", requires = "id", value_parser = value_parser!(u32).range(1..))]
+    pub attempts: Option<u32>,
+    /// Keep this key's runs for this long; 0 keeps none [default: 35days for a run with an ID, or else 0]
+    #[arg(long, value_name = "DUR", allow_negative_numbers = true)]
+    pub history: Option<String>,
     /// Stop the job after this long; 0 is no limit
     #[arg(long, value_name = "DUR", value_parser = duration::parse, allow_negative_numbers = true)]
     pub max_runtime: Option<Duration>,
@@ -173,23 +217,6 @@ pub(crate) struct JobArgs {
 }
 
 #[derive(Args, Default, PartialEq)]
-#[command(next_help_heading = "Store")]
-pub(crate) struct StoreArgs {
-    /// The store: local, file:///DIR, redis://HOST or postgres://HOST/DB [default: local]
-    #[arg(long, value_name = "URL")]
-    pub url: Option<String>,
-    /// Turn every NAME into NS:NAME
-    #[arg(long, value_name = "NS")]
-    pub namespace: Option<String>,
-    /// Limit on reaching the store, name lookup included [default: 10s]
-    #[arg(long, value_name = "DUR", allow_negative_numbers = true)]
-    pub connect_timeout: Option<String>,
-    /// Settings file, read ahead of the usual two
-    #[arg(long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-}
-
-#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputArgs {
     /// Exit with this instead of 75 when the lock is busy
@@ -198,7 +225,7 @@ pub(crate) struct OutputArgs {
     /// Exit with this instead of 121 when the wait times out
     #[arg(long, value_name = "N")]
     pub timeout_exit_code: Option<u8>,
-    /// Drop the busy, timeout and skip lines, but no error
+    /// Drop the lines that say why no job started, but no error
     #[arg(short, long)]
     pub quiet: bool,
     /// Say what lockrun does
@@ -213,9 +240,9 @@ pub(crate) struct OutputArgs {
 #[command(group = ArgGroup::new("end").args(["pid", "lease"]).required(true))]
 pub(crate) struct AcquireArgs {
     /// End the lock when this process ends, and stop the process if the lock is lost
-    #[arg(long, value_parser = value_parser!(i32).range(1..))]
+    #[arg(long, value_parser = value_parser!(i32).range(1..), conflicts_with = "owner")]
     pub pid: Option<i32>,
-    /// End the lock after this long
+    /// Have the store keep the lock for this long, whatever happens to the caller
     #[arg(long = "for", value_name = "DUR", value_parser = duration::parse_positive)]
     pub lease: Option<Duration>,
     #[command(flatten)]
@@ -231,10 +258,19 @@ pub(crate) struct AcquireArgs {
 #[derive(Args)]
 pub(crate) struct ReleaseArgs {
     /// What `lockrun acquire` printed
-    pub handle: String,
+    #[arg(conflicts_with_all = ["key", "raw_key", "owner"], required_unless_present_any = ["key", "raw_key"])]
+    pub handle: Option<String>,
+    /// The lock's name, in place of a handle
+    #[arg(short, long, value_name = "NAME")]
+    pub key: Vec<String>,
+    /// The store's own identifier for the lock
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    pub raw_key: Vec<String>,
+    /// Whose lease on that lock to release
+    #[arg(long, value_name = "ID")]
+    pub owner: Option<String>,
     #[command(flatten)]
     pub help: Help,
-    // Accepted so that one set of options serves `acquire` too. The holder knows its store.
     #[command(flatten)]
     pub store: StoreArgs,
 }
@@ -266,19 +302,6 @@ pub(crate) struct StopArgs {
 }
 
 #[derive(Args)]
-pub(crate) struct Target {
-    /// The lock's name
-    #[arg(conflicts_with_all = ["key", "raw_key"])]
-    pub name: Option<String>,
-    /// The same as NAME
-    #[arg(short, long, value_name = "NAME")]
-    pub key: Option<String>,
-    /// The store's own identifier for the lock
-    #[arg(long, value_name = "ID", allow_hyphen_values = true, conflicts_with = "key")]
-    pub raw_key: Option<String>,
-}
-
-#[derive(Args)]
 pub(crate) struct HashArgs {
     /// The lock's name
     pub name: String,
@@ -302,24 +325,4 @@ pub(crate) struct CompletionsArgs {
     pub shell: clap_complete::Shell,
     #[command(flatten)]
     pub help: Help,
-}
-
-// The top level gives -h a page of its own, which turns clap's flag off for subcommands as well.
-#[derive(Args)]
-pub(crate) struct Help {
-    /// Print help
-    #[arg(short, long, action = ArgAction::Help)]
-    help: (),
-}
-
-impl StoreArgs {
-    /// Store options may stand before a subcommand as well as after it.
-    pub fn or(self, outer: Self) -> Self {
-        Self {
-            url: self.url.or(outer.url),
-            namespace: self.namespace.or(outer.namespace),
-            connect_timeout: self.connect_timeout.or(outer.connect_timeout),
-            config: self.config.or(outer.config),
-        }
-    }
 }

@@ -1,16 +1,16 @@
-//! `lockrun acquire` and `lockrun release`
+//! `lockrun acquire`
 
-use super::finish::{Result, plainly, print, success};
-use super::run;
+use super::finish::{Result, plainly, print};
+use super::request::{owner, request};
+use super::{release, run};
 use crate::cli::{AcquireArgs, StoreArgs};
-use crate::job::control_socket::{Connection, Reply};
-use crate::job::{Extent, Plan, Work};
+use crate::job::{Plan, Process, Work};
 use crate::lock::OnLost;
 use crate::model::outcome::Kind;
 use crate::report::Reporter;
 use crate::sys::process::{self, Descriptors};
 use crate::sys::signals::SIGTERM;
-use crate::sys::{Exit, block_on, descriptors};
+use crate::sys::{Exit, descriptors};
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 
 /// Leaves the holder in the background, and stays only until it has the lock or has failed.
@@ -25,7 +25,9 @@ pub fn acquire(args: AcquireArgs, outer: StoreArgs) -> Exit {
         Ok((holder, line)) if line.is_empty() => {
             process::wait_for(holder).unwrap_or(Kind::Unavailable.exit())
         }
-        Ok((_, line)) => plainly(|_| print(&line).inspect_err(|_| drop(release(&line)))),
+        Ok((_, line)) => plainly(|_| {
+            print(&line).inspect_err(|_| drop(release::by_handle(&line, StoreArgs::default())))
+        }),
         Err(error) => plainly(|_| Err(error.into())),
     }
 }
@@ -45,42 +47,26 @@ fn hold(args: AcquireArgs, outer: StoreArgs, announce: &PipeWriter) -> Exit {
 fn plan(args: AcquireArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result<Plan> {
     // The holder leaves the working directory, and reads these again when it reconnects.
     ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().try_for_each(process::make_variable_absolute)?;
-    let settings = run::settings(&args.lock, args.store.or(outer), &args.output, reporter)?;
-    let extent = match args.pid {
-        Some(pid) => Extent::of_process(pid)
-            .map_err(|error| Kind::Usage.because(format!("cannot guard --pid {pid}: {error}")))?,
-        None => Extent::Span(args.lease.unwrap_or_default()),
-    };
+    let settings = run::settings(&args.lock, args.store.or(outer), None, &args.output, reporter)?;
+    let mut request = request(&args.lock, &settings, "acquire".into(), OnLost::Stop)?;
+    let work =
+        match args.pid {
+            Some(pid) => Work::Section(Process::watch(pid).map_err(|error| {
+                Kind::Usage.because(format!("cannot guard --pid {pid}: {error}"))
+            })?),
+            None => {
+                (request.fixed_for, request.owner) = (args.lease, owner(args.lock.owner)?);
+                request.claim.info.owner.clone_from(&request.owner);
+                Work::FixedLease
+            }
+        };
+    let stop_signal = args.lock.signal.unwrap_or(SIGTERM);
     Ok(Plan {
-        request: super::request::request(
-            &args.lock,
-            &settings,
-            "acquire".into(),
-            OnLost::Stop,
-            None,
-        )?,
-        work: Work::Section(extent),
+        request,
+        work,
+        stop_signal,
         grace: settings.grace,
         max_runtime: None,
         wait_all: false,
     })
-}
-
-pub fn release(handle: &str) -> Result {
-    let token = handle
-        .trim()
-        .split_once('.')
-        .map(|(_, token)| token)
-        .filter(|token| uuid::Uuid::try_parse(token).is_ok());
-    let token = token.ok_or_else(|| {
-        Kind::Usage.because("that is not a handle; pass what `lockrun acquire` printed")
-    })?;
-    match block_on(async { Connection::open(token).await.0 })? {
-        Reply::Released => Ok(success()),
-        Reply::Denied => Err(Kind::Unavailable.because("another user acquired this lock; release it as that user or as root")),
-        Reply::Ended | Reply::Accepted => Err(Kind::Lost.because(
-            "the lock had already ended (it ran out, was lost, stopped or released, or was acquired on another host), \
-             so the section may have run unprotected",
-        )),
-    }
 }

@@ -2,12 +2,13 @@
 
 use super::finish::{Result, success};
 use super::with_store::{ctrl_c, with_store};
+use crate::lock::take_briefly;
 use crate::model;
 use crate::model::{Error, Key, duration};
 use crate::net::within;
 use crate::report::{page, printable};
 use crate::settings::Settings;
-use crate::store::{Concern, Line, Release, Renewal, Store, Take};
+use crate::store::{Detail, Release, Renewal, Store, Tenure, Terms, Weakness};
 use crate::sys::clock::Moment;
 use clap::builder::styling::AnsiColor;
 use std::time::Duration;
@@ -15,24 +16,25 @@ use std::time::Duration;
 pub fn doctor(settings: &Settings) -> Result {
     page::print(&settings_in_force(settings))?;
     let key = settings.key(&format!("lockrun-doctor-{}", crate::sys::random::uuid()))?;
-    let concerns = with_store(
+    let weaknesses = with_store(
         settings,
         vec![key.clone()],
         ctrl_c("the trial lock was released"),
         async |store| {
-            try_lock(store, &key, settings.connect_timeout).await?;
-            within(settings.connect_timeout, store.concerns()).await
+            let lease = try_lock(store, &key, settings.connect_timeout).await?;
+            let _ = page::print(&lease_in_force(lease));
+            within(settings.connect_timeout, store.diagnose()).await
         },
     )?;
     let warning = page::paint(AnsiColor::Yellow.on_default(), "warning");
-    for Concern { problem, remedy } in &concerns {
+    for Weakness { problem, remedy } in &weaknesses {
         page::print(&format!(
             "\n{warning}: {}\n remedy: {}\n",
             printable(problem),
             printable(remedy)
         ))?;
     }
-    if concerns.is_empty() {
+    if weaknesses.is_empty() {
         page::print("\nNothing found that would weaken locks or records.\n")?;
     }
     Ok(success())
@@ -42,9 +44,13 @@ fn settings_in_force(settings: &Settings) -> String {
     let rows = [
         ("url", settings.address.to_string()),
         ("namespace", settings.namespace.clone().unwrap_or("none".into())),
-        ("ttl", duration::exact(settings.ttl)),
+        (
+            "ttl",
+            settings.origin("ttl").map_or("see below".into(), |_| duration::exact(settings.ttl)),
+        ),
         ("grace", duration::exact(settings.grace)),
         ("connect-timeout", duration::exact(settings.connect_timeout)),
+        ("history", settings.history.map_or("35days for runs with an ID".into(), duration::exact)),
         (
             "events",
             settings.events.as_ref().map_or("none".into(), |path| path.display().to_string()),
@@ -56,35 +62,39 @@ fn settings_in_force(settings: &Settings) -> String {
     page::table(["SETTING", "VALUE", "FROM"], rows.map(row)) + "\n"
 }
 
-async fn try_lock(store: &mut dyn Store, key: &Key, limit: Duration) -> model::Result<()> {
+/// The default depends on the deployment, which is known only once the store has answered.
+fn lease_in_force(Terms { ttl, tenure, .. }: Terms) -> String {
+    match tenure {
+        Tenure::Process => "\nA lock here needs no lease: the kernel frees it.\n".into(),
+        Tenure::Lease => {
+            format!("\nThe lease is {}, and the store keeps it.\n", duration::seconds(ttl))
+        }
+        Tenure::Connection => {
+            format!("\nThe lease is {}, and it ends with its connection.\n", duration::seconds(ttl))
+        }
+    }
+}
+
+async fn try_lock(store: &mut dyn Store, key: &Key, limit: Duration) -> model::Result<Terms> {
     let expect =
         |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(Error::refused(otherwise)) };
-    timed("connect", limit, async { store.survey(Some(key)).await.map(drop) }).await?;
-    let take = async {
-        loop {
-            match store.take(Line::StayOut).await? {
-                Take::Restarting => tokio::time::sleep(Duration::from_millis(100)).await,
-                take => {
-                    return expect(
-                        matches!(take, Take::Taken { .. }),
-                        "a lock that nobody holds was busy",
-                    );
-                }
-            }
-        }
-    };
-    timed("lock", limit, take).await?;
+    timed("connect", limit, async { store.look(key, Detail::Holders).await.map(drop) }).await?;
+    // After a promotion, the store may admit nobody for a lease.
+    timed("lock", limit + store.terms().ttl, async {
+        expect(take_briefly(store).await?, "a lock that nobody holds was busy")
+    })
+    .await?;
     timed("renew", limit, async {
         expect(store.renew().await? == Renewal::Held, "the lock was gone when renewed")
     })
     .await?;
+    let terms = store.terms();
     timed("release", limit, async {
-        expect(
-            matches!(store.release().await?, Release::Released),
-            "the lock was gone when released",
-        )
+        let released = matches!(store.release(&[]).await?, Release::Done { lost: None, .. });
+        expect(released, "the lock was gone when released")
     })
-    .await
+    .await?;
+    Ok(terms)
 }
 
 async fn timed(

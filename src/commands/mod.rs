@@ -1,8 +1,14 @@
 //! One thin function for each command.
 
 mod acquire;
+mod check;
 mod doctor;
 mod finish;
+mod forget;
+mod history;
+mod metrics;
+mod past;
+mod release;
 mod request;
 mod run;
 mod status;
@@ -21,8 +27,11 @@ use with_store::settings;
 
 pub fn dispatch(arguments: Vec<OsString>) -> Exit {
     let Cli { summary, lock, job, store, output, subcommand, .. } =
-        match Cli::try_parse_from(arguments) {
+        match Cli::try_parse_from(&arguments) {
             Ok(cli) => cli,
+            Err(error) if error.use_stderr() && check::is_called(&arguments) => {
+                return plainly(|_| check::unknown(Kind::Usage.because(cli::one_line(error))));
+            }
             Err(error) if error.use_stderr() => {
                 return conclude(
                     run::reporter(&OutputArgs::default()),
@@ -36,13 +45,21 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
     match subcommand {
         _ if summary => plainly(|_| print(cli::SUMMARY)),
         None => run::run(lock, job, store, output),
-        Some(_) if misplaced => plainly(|_| {
-            Err(Kind::Usage.because("put a subcommand before its options, and a command after --"))
+        Some(action) if misplaced => plainly(|_| {
+            let usage =
+                Kind::Usage.because("put a subcommand before its options, and a command after --");
+            if matches!(action, Action::Check(_)) { check::unknown(usage) } else { Err(usage) }
         }),
         Some(Action::Acquire(args)) => acquire::acquire(args, store),
-        Some(Action::Release(args)) => plainly(|_| acquire::release(&args.handle)),
+        Some(Action::Release(args)) => plainly(|reporter| release::release(args, store, reporter)),
         Some(Action::Status(args)) => plainly(|reporter| status::status(args, store, reporter)),
         Some(Action::Stop(args)) => plainly(|reporter| stop::stop(args, store, reporter)),
+        Some(Action::History(args)) => plainly(|reporter| history::history(args, store, reporter)),
+        Some(Action::Check(args)) => plainly(|_| check::check(args, store)),
+        Some(Action::Metrics(args)) => {
+            plainly(|_| metrics::metrics(&settings(args.store.or(store))?))
+        }
+        Some(Action::Forget(args)) => plainly(|reporter| forget::forget(args, store, reporter)),
         Some(Action::Doctor(args)) => plainly(|_| doctor::doctor(&settings(args.store.or(store))?)),
         Some(Action::Hash(HashArgs { name, store: inner, .. })) => plainly(|_| {
             print(&format!("{}\n", Key::hash_of(settings(inner.or(store))?.key(&name)?.text())))

@@ -1,20 +1,22 @@
 //! Turns the lock options and the settings into a request.
 
 use crate::cli::LockArgs;
-use crate::lock::{OnLost, Once, Request, Wait};
+use crate::lock::records::wanted::Wanted;
+use crate::lock::{OnLost, Precedence, Request, Wait};
 use crate::model::{HolderInfo, Key, Mode};
 use crate::settings::Settings;
-use crate::store::{Claim, PgScope};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 const MOST_KEYS: usize = 64;
+/// For an owner or a label.
+const LONGEST_TEXT: usize = 200;
 
+/// A request with no records but the rate's, and no fixed lease.
 pub fn request(
     args: &LockArgs,
     settings: &Settings,
     program: String,
     on_lost: OnLost,
-    once: Option<Once>,
 ) -> Result<Request> {
     settings.require_shared_store()?;
     let mode = match (args.slots, args.shared) {
@@ -22,28 +24,73 @@ pub fn request(
         (None, true) => Mode::Shared,
         (None, false) => Mode::Exclusive,
     };
-    let claim = Claim {
-        keys: keys(args, settings)?,
-        owner: HolderInfo::this_process(program, mode),
-        ttl: settings.ttl,
-        connect_timeout: settings.connect_timeout,
-        pg_scope: args.pg_scope.unwrap_or(PgScope::Session),
+    let precedence = match (args.replace, args.supersede) {
+        (true, _) => Precedence::Replace,
+        (false, true) => Precedence::Supersede,
+        (false, false) => Precedence::InOrder,
     };
-    let (address, wait) = (settings.address.clone(), wait(args, on_lost)?);
-    Ok(Request { address, claim, wait, replace: args.replace, on_lost, once, rate: args.rate })
+    let info =
+        HolderInfo { label: label(args.label.clone())?, ..HolderInfo::this_process(program, mode) };
+    Ok(Request {
+        address: settings.address.clone().with_pg_scope(args.pg_scope.unwrap_or_default()),
+        claim: settings.claim(keys(&args.key, &args.raw_key, settings)?, info),
+        wait: wait(args, on_lost)?,
+        precedence,
+        on_lost,
+        records: Wanted { rate: args.rate, ..Wanted::default() },
+        fixed_for: None,
+        owner: None,
+    })
 }
 
-/// Sorted, so that no two callers can each hold what the other waits for.
-fn keys(args: &LockArgs, settings: &Settings) -> Result<Vec<Key>> {
-    let named = args.key.iter().map(|name| settings.key(name));
-    let mut keys = named
-        .chain(args.raw_key.iter().map(|id| settings.raw_key(id)))
-        .collect::<Result<Vec<_>>>()?;
+pub fn keys(names: &[String], raw: &[String], settings: &Settings) -> Result<Vec<Key>> {
+    let named = names.iter().map(|name| settings.key(name));
+    let mut keys =
+        named.chain(raw.iter().map(|id| settings.raw_key(id))).collect::<Result<Vec<_>>>()?;
     keys.sort();
     keys.dedup();
     ensure!(!keys.is_empty(), "no lock named; pass --key NAME");
     ensure!(keys.len() <= MOST_KEYS, "{} keys given, and the limit is {MOST_KEYS}", keys.len());
     Ok(keys)
+}
+
+pub fn owner(flag: Option<String>) -> Result<Option<String>> {
+    short_text(flag, "--owner", "LOCKRUN_OWNER")
+}
+
+fn label(flag: Option<String>) -> Result<Option<String>> {
+    let address = || ci_address().filter(|address| check(address).is_ok());
+    Ok(short_text(flag, "--label", "LOCKRUN_LABEL")?.or_else(address))
+}
+
+/// The page of this GitHub Actions run or GitLab CI job.
+fn ci_address() -> Option<String> {
+    let variable = |name| std::env::var(name).ok();
+    if variable("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
+        let (server, repository) = (variable("GITHUB_SERVER_URL")?, variable("GITHUB_REPOSITORY")?);
+        return Some(format!("{server}/{repository}/actions/runs/{}", variable("GITHUB_RUN_ID")?));
+    }
+    variable("GITLAB_CI").filter(|value| value == "true")?;
+    variable("CI_JOB_URL").or_else(|| variable("CI_PIPELINE_URL"))
+}
+
+fn short_text(flag: Option<String>, option: &str, variable: &str) -> Result<Option<String>> {
+    let (text, origin) = match (flag, std::env::var_os(variable)) {
+        (Some(text), _) => (Ok(text), option),
+        (None, Some(value)) => (value.into_string(), variable),
+        (None, None) => return Ok(None),
+    };
+    let checked = text.ok().context("it is not UTF-8").and_then(|text| check(&text).map(|()| text));
+    checked.map(Some).with_context(|| format!("bad {origin}"))
+}
+
+fn check(text: &str) -> Result<()> {
+    ensure!(
+        text.len() <= LONGEST_TEXT,
+        "it has {} bytes, and the limit is {LONGEST_TEXT}",
+        text.len()
+    );
+    Key::check_text(text)
 }
 
 fn wait(args: &LockArgs, on_lost: OnLost) -> Result<Wait> {
@@ -53,10 +100,12 @@ fn wait(args: &LockArgs, on_lost: OnLost) -> Result<Wait> {
         (Some(_), OnLost::Retry) => {
             bail!("--on-lost retry waits forever, so it cannot be used with -n or a shorter --wait")
         }
-        (Some(Wait::No), _) if args.replace => bail!(
-            "--replace waits for the holder to stop, so it cannot be used with -n or --wait 0"
-        ),
-        (None, _) if args.replace => Wait::Forever,
+        (Some(Wait::No), _) if args.replace || args.supersede => {
+            bail!(
+                "--replace and --supersede wait for the holder, so they cannot be used with -n or --wait 0"
+            )
+        }
+        (None, _) if args.replace || args.supersede => Wait::Forever,
         _ => asked.unwrap_or(Wait::No),
     })
 }

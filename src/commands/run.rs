@@ -1,19 +1,26 @@
 //! `lockrun --key NAME -- COMMAND`
 
 use super::finish::{Result, conclude};
+use super::request::{owner, request};
 use crate::cli::{JobArgs, LockArgs, OutputArgs, StoreArgs};
 use crate::job::{Plan, Work, front};
+use crate::lock::records::wanted::{History, Once, SkipIf};
 use crate::model::Key;
 use crate::model::outcome::{ExitCodes, Kind};
 use crate::report::{self, Reporter};
 use crate::settings::{Flags, Settings, time_zone};
 use crate::sys::Exit;
+use crate::sys::signals::SIGTERM;
 use jiff::Timestamp;
 use std::path::Path;
+use std::time::Duration;
+
+/// For runs with an ID. It covers a monthly job.
+const DEFAULT_HISTORY: Duration = Duration::from_secs(35 * 86_400);
 
 pub fn run(lock: LockArgs, job: JobArgs, store: StoreArgs, output: OutputArgs) -> Exit {
     let mut reporter = reporter(&output);
-    let plan = settings(&lock, store, &output, &mut reporter)
+    let plan = settings(&lock, store, job.history.clone(), &output, &mut reporter)
         .and_then(move |settings| plan(&lock, job, &settings));
     carry_out(plan, reporter, &|_| {})
 }
@@ -34,6 +41,7 @@ pub fn carry_out(plan: Result<Plan>, mut reporter: Reporter, on_holding: &dyn Fn
 pub fn settings(
     lock: &LockArgs,
     store: StoreArgs,
+    history: Option<String>,
     output: &OutputArgs,
     reporter: &mut Reporter,
 ) -> Result<Settings> {
@@ -45,6 +53,7 @@ pub fn settings(
         store,
         ttl: lock.ttl.clone(),
         grace: lock.grace.clone(),
+        history,
         events: output.events.clone(),
     })?;
     reporter.log_events_to(settings.events.as_deref());
@@ -70,18 +79,23 @@ fn plan(lock: &LockArgs, job: JobArgs, settings: &Settings) -> Result<Plan> {
         .unwrap_or_default()
         .to_string_lossy()
         .into();
-    let once = match job.once_per {
+    let mut request = request(lock, settings, program, job.on_lost.unwrap_or_default())?;
+    request.owner = owner(lock.owner.clone())?;
+    let once_id = match job.once_per {
         Some(period) => Some(period.of_start(&Timestamp::now().to_zoned_datetime(time_zone()?))),
         None => job.once,
     };
+    let once = |skip_if| move |id| Once { id, skip_if, attempts: job.attempts };
+    request.records.once = once_id
+        .map(once(SkipIf::EverSucceeded))
+        .or(job.if_changed.map(once(SkipIf::LatestSucceeded)));
+    let keep = settings.history.or(request.records.once.as_ref().map(|_| DEFAULT_HISTORY));
+    request.records.history = keep
+        .filter(|keep| !keep.is_zero())
+        .map(|keep| History { keep, is_default: settings.history.is_none() });
     Ok(Plan {
-        request: super::request::request(
-            lock,
-            settings,
-            program,
-            job.on_lost.unwrap_or_default(),
-            once,
-        )?,
+        request,
+        stop_signal: lock.signal.unwrap_or(SIGTERM),
         work: Work::Command(command),
         grace: settings.grace,
         max_runtime: job.max_runtime.filter(|limit| !limit.is_zero()),

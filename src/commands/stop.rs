@@ -1,13 +1,15 @@
 //! `lockrun stop`
 
 use super::finish::{Result, success};
-use super::with_store::{ctrl_c, settings, target_key, with_store};
+use super::with_store::{ctrl_c, required_key, settings, with_store};
 use crate::cli::{StopArgs, StoreArgs};
+use crate::lock::fixed::{self, Lease};
 use crate::lock::stop;
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{Event, Holder, Micros, duration};
 use crate::net::within;
 use crate::report::Reporter;
+use crate::store::Detail;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
@@ -17,11 +19,10 @@ const REDRAW: Duration = Duration::from_millis(500);
 
 pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result {
     let settings = settings(args.store.or(outer))?;
-    let key = target_key(&args.target, &settings, reporter)?
-        .ok_or_else(|| Kind::Usage.because("no lock named; pass --key NAME"))?;
+    let key = required_key(&args.target, &settings, reporter)?;
     let limit = settings.connect_timeout;
     with_store(&settings, Vec::new(), ctrl_c("the holder may still stop its job"), async |store| {
-        let lock = within(limit, stop::look(store, &key)).await?;
+        let lock = within(limit, stop::look(store, &key, Detail::Holders)).await?;
         if lock.holders.is_empty() {
             return Ok(Outcome {
                 message: Some(format!("nothing to stop: it is free on {}", settings.address)),
@@ -31,16 +32,23 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
         if args.force {
             return within(limit, store.evict(&lock)).await.map(|()| success());
         }
-        if let Some(foreign) = lock.holders.iter().find(|holder| holder.owner().is_none()) {
+        if let Some(foreign) = lock.holders.iter().find(|holder| holder.holding().is_none()) {
             return Ok(Kind::Busy.because(format!(
-                "held by {foreign}, which cannot be asked to stop; --force removes the lock"
+                "held by {}, which cannot be asked to stop; --force removes the lock",
+                foreign.describe(lock.now)
             )));
         }
         let awaited = match &lock.holders[..] {
-            [Holder::Lockrun { owner, .. }] => format!("pid {} on {}", owner.pid, owner.host),
+            [Holder::Lockrun(holder)] => format!("pid {} on {}", holder.info.pid, holder.info.host),
             holders => format!("{} holders", holders.len()),
         };
-        let stopping = stop::stop(store, lock, limit);
+        let stopping = async {
+            within(limit, stop::ask_to_stop(store, &key, lock.holdings())).await?;
+            let leases: Vec<_> = Lease::all_in(&lock).collect();
+            let leases = within(limit, fixed::with_companions(store, &leases)).await?;
+            fixed::end(store, &leases, limit).await?;
+            stop::stop(store, &lock, limit).await
+        };
         with_progress(stopping, &awaited, reporter).await.map(|()| success())
     })
 }

@@ -2,18 +2,15 @@
 
 use super::finish::Result;
 use crate::cli::{StoreArgs, Target};
+use crate::lock::{self, RELEASE_TIMEOUT};
 use crate::model;
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{HolderInfo, Key, Mode};
 use crate::report::Reporter;
 use crate::settings::{Flags, Settings};
-use crate::store::{self, Claim, PgScope, Store};
+use crate::store::Store;
 use crate::sys::block_on;
 use crate::sys::signals::SIGINT;
-use std::time::Duration;
-
-/// How long the store may take to close, once the work is done.
-const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub fn settings(store: StoreArgs) -> Result<Settings> {
     Ok(Settings::resolve(Flags { store, ..Flags::default() })?)
@@ -30,6 +27,11 @@ pub fn target_key(
     Ok(key)
 }
 
+pub fn required_key(target: &Target, settings: &Settings, reporter: &mut Reporter) -> Result<Key> {
+    target_key(target, settings, reporter)?
+        .ok_or_else(|| Kind::Usage.because("no lock named; pass --key NAME"))
+}
+
 /// Opens the store for `keys`, and closes it afterwards, even if `interrupt` ends the work early.
 pub fn with_store<T>(
     settings: &Settings,
@@ -38,13 +40,7 @@ pub fn with_store<T>(
     work: impl AsyncFnOnce(&mut dyn Store) -> model::Result<T>,
 ) -> Result<T> {
     settings.require_shared_store()?;
-    let claim = Claim {
-        keys,
-        owner: HolderInfo::this_process("lockrun".into(), Mode::Exclusive),
-        ttl: settings.ttl,
-        connect_timeout: settings.connect_timeout,
-        pg_scope: PgScope::Session,
-    };
+    let claim = settings.claim(keys, HolderInfo::this_process("lockrun".into(), Mode::Exclusive));
     block_on(async {
         let mut store = settings.address.open(claim);
         let result = tokio::select! {
@@ -52,7 +48,7 @@ pub fn with_store<T>(
             outcome = interrupt => Err(outcome),
             result = work(&mut *store) => result.map_err(|error| Outcome::unavailable(&settings.address, error)),
         };
-        store::leave(store, CLOSE_TIMEOUT).await;
+        lock::leave(&mut *store, RELEASE_TIMEOUT).await;
         result
     })?
 }

@@ -19,6 +19,8 @@ pub enum Reply {
     /// The hold was already over, or did not end cleanly.
     Ended = 2,
     Denied = 3,
+    /// The holder could not reach its store.
+    Failed = 4,
 }
 
 pub struct ControlSocket(UnixListener);
@@ -83,7 +85,7 @@ impl Connection {
             io::Result::Ok((stream.read_u8().await?, Self(stream)))
         };
         let Ok((answer, connection)) = connecting.await else { return (Reply::Ended, None) };
-        let reply = [Reply::Accepted, Reply::Released, Reply::Denied]
+        let reply = [Reply::Accepted, Reply::Released, Reply::Denied, Reply::Failed]
             .into_iter()
             .find(|&reply| reply as u8 == answer);
         (reply.unwrap_or(Reply::Ended), Some(connection))

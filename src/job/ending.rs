@@ -10,7 +10,8 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     Lost(String),
-    Asked,
+    /// Says who asked.
+    Asked(String),
     TimeUp,
 }
 
@@ -20,6 +21,8 @@ pub struct Ending {
     pub cause: Option<Cause>,
     /// A signal asked for the end, so the job must not be started again.
     pub signalled: bool,
+    /// The same, but it may have been a SIGHUP, which can also mean "reload".
+    pub was_told_to_end: bool,
     pub ran_unprotected: bool,
     pub lease: Option<Lease>,
 }
@@ -28,7 +31,9 @@ impl fmt::Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Lost(reason) => write!(out, "lock lost: {reason}"),
-            Self::Asked => out.write_str("`lockrun stop` or --replace asked for the lock"),
+            Self::Asked(by) => {
+                write!(out, "`lockrun stop`, `release` or --replace asked for the lock ({by})")
+            }
             Self::TimeUp => out.write_str("--max-runtime reached"),
         }
     }
@@ -39,7 +44,7 @@ impl Ending {
         let Some(cause) = &self.cause else { return Outcome::finished(self.exit) };
         let (kind, detail) = match cause {
             Cause::Lost(_) => (Kind::Lost, String::new()),
-            Cause::Asked => (Kind::Stopped, String::new()),
+            Cause::Asked(_) => (Kind::Stopped, String::new()),
             Cause::TimeUp => (
                 Kind::MaxRuntime,
                 format!(" ({})", duration::exact(plan.max_runtime.unwrap_or_default())),

@@ -37,6 +37,7 @@ struct Front<'a> {
 /// `on_holding` gets the handle once a section has its lock.
 pub fn run(plan: &Plan, reporter: &mut Reporter, on_holding: &dyn Fn(&str)) -> io::Result<Outcome> {
     reporter.name_keys(&plan.request.claim.keys);
+    reporter.set_label(plan.request.claim.info.label.clone());
     process::require_proc()?;
     let inherited = Inherited::block_all();
     process::adopt_orphans()?;
@@ -122,8 +123,8 @@ impl Front<'_> {
                 self.reporter.flush_then(move || link.send(&ToKeeper::Synced));
             }
             ToFront::Holding { handle } => {
-                if let Work::Section(extent) = &self.plan.work {
-                    self.job = extent.tree(process::id());
+                if let Work::Section(section) = &self.plan.work {
+                    self.job = section.tree(process::id());
                 }
                 self.reporter.close_files();
                 process::leave_working_directory();
@@ -171,7 +172,9 @@ impl Front<'_> {
                 () = renew => {}
             }
             kill_switch::disarm_all();
-            let _ = persist(Duration::from_secs(1), async || store.release().await).await;
+            let _ =
+                persist(Duration::from_secs(1), async || store.release_for_dead_process().await)
+                    .await;
         })?;
         let cause = format!("the process that kept the lock {}", Exit::Signal(fatal));
         Ok(Kind::Interrupted(fatal)

@@ -3,7 +3,7 @@
 use super::link::{KeeperEnd, KeeperInit, ToFront, ToKeeper};
 use super::signal_dedup::SignalDedup;
 use crate::lock::Observer;
-use crate::model::{Event, Micros};
+use crate::model::{Event, Key, Micros};
 use crate::sys::clock::{Alarm, Moment};
 use crate::sys::signals::{self, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
 use crate::sys::{process, readable};
@@ -127,5 +127,9 @@ impl Observer for Inbox {
 
     fn show_progress(&self, line: String) {
         self.send(&ToFront::Progress(line));
+    }
+
+    fn claiming(&self, keys: &[Key]) {
+        self.send(&ToFront::Claiming(keys.to_vec()));
     }
 }

@@ -10,7 +10,7 @@ use crate::sys::signals::{self, SIGKILL, Signal};
 use std::time::Duration;
 
 /// A waiter that is stopped wakes this often, so that it cannot hold up the line.
-const WAKE_WHILE_WAITING: Duration = Duration::from_secs(1);
+const WAKE_WHILE_WAITING: Duration = Duration::from_secs(2);
 /// A front that is stopped, or whose stderr is blocked, must not delay the job for long.
 const SYNC_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -54,22 +54,32 @@ pub async fn check_before_start(
     let Audience { narration, progress, .. } = inbox.init.audience;
     let took_a_while = began.elapsed() > Duration::from_millis(1);
     if narration || took_a_while && (progress || placement.is_callers()) {
-        inbox.send(&ToFront::Sync);
-        let synced = async {
-            loop {
-                match inbox.next().await {
-                    Input::Message(ToKeeper::Synced) => return Ok(()),
-                    Input::Message(message) => caused_by(inbox, message).map_or(Ok(()), Err)?,
-                    Input::Wake => {}
-                }
-            }
-        };
-        tokio::time::timeout(SYNC_TIMEOUT, synced).await.unwrap_or(Ok(()))?;
+        sync(inbox).await?;
     }
     let orphaned = inbox.is_orphaned().then_some(Interruption::Fatal(SIGKILL));
     let pending = std::iter::from_fn(|| inbox.pending_message())
         .find_map(|message| caused_by(inbox, message));
     orphaned.or(pending).map_or(Ok(()), Err)
+}
+
+/// Waits until the front has passed on every signal that it has had, and printed everything.
+pub async fn sync(inbox: &Inbox) -> Result<(), Interruption> {
+    inbox.send(&ToFront::Sync);
+    let synced = async {
+        loop {
+            match inbox.next().await {
+                Input::Message(ToKeeper::Synced) => return Ok(()),
+                Input::Message(message) => caused_by(inbox, message).map_or(Ok(()), Err)?,
+                Input::Wake => {}
+            }
+        }
+    };
+    tokio::time::timeout(SYNC_TIMEOUT, synced).await.unwrap_or(Ok(()))
+}
+
+/// Completes once a signal has asked lockrun to end.
+pub async fn fatal(inbox: &Inbox) {
+    while !matches!(next(inbox).await, Interruption::Fatal(_)) {}
 }
 
 /// A suspended waiter has left the line, and starts no job.

@@ -2,27 +2,27 @@
 
 use super::child::Child;
 use super::control_socket::{ControlSocket, Reply};
-use super::ending::Cause;
+use super::ending::{Cause, Ending};
 use super::group::{Group, Placement};
+use super::handle::{End, Handle, Place};
 use super::inbox::Inbox;
 use super::interruption::{self, Interruption};
 use super::link::{KeeperInit, ToFront};
 use super::nesting::Nesting;
 use super::plan::{Plan, Work};
-use super::release::{self, RELEASE_TIMEOUT};
 use super::section::Section;
 use super::supervisor::{Job, Supervisor};
+use super::{guard, variables};
 use crate::lock::admission::{Admission, Admitted};
-use crate::lock::{Observer, OnLost};
+use crate::lock::release::{self, JobEnd};
+use crate::lock::{Hold, Observer, OnLost};
 use crate::model::outcome::{Kind, Outcome};
-use crate::model::{Event, Key, Micros};
-use crate::net::within;
-use crate::store::{Claim, Store};
+use crate::model::{Event, Micros};
 use crate::sys::clock::Moment;
 use crate::sys::process;
 use crate::sys::{Exit, block_on};
+use std::ffi::OsString;
 use std::io;
-use tokio::time::timeout;
 
 /// Any outcome but the command's own exit code also goes to the front as a message.
 pub fn run(plan: &Plan, init: KeeperInit) -> Exit {
@@ -55,15 +55,12 @@ impl Keeper<'_> {
                 Ok(nesting) => nesting,
                 Err(error) => return error.into(),
             };
-            if nesting.keys != request.claim.keys || self.plan.request.on_lost == OnLost::Retry {
-                self.inbox.send(&ToFront::Claiming(nesting.keys.clone()));
-            }
-            let mut store =
-                request.address.open(Claim { keys: nesting.keys.clone(), ..request.claim.clone() });
-            let outcome = self.wait_and_hold(&mut *store, &nesting, began).await;
-            let _ = timeout(RELEASE_TIMEOUT, store.close()).await;
-            if let Some(outcome) = outcome {
-                return outcome;
+            let mut hold = Hold::new(request, nesting.held.clone(), &self.inbox);
+            let outcome = self.wait_and_hold(&mut hold, &nesting, began).await;
+            hold.close().await;
+            match outcome {
+                Some(outcome) => return outcome,
+                None => self.inbox.claiming(&request.claim.keys),
             }
         }
     }
@@ -71,98 +68,135 @@ impl Keeper<'_> {
     /// `None` means that we are to start over, with a new wait for the lock.
     async fn wait_and_hold(
         &self,
-        store: &mut dyn Store,
+        hold: &mut Hold<'_>,
         nesting: &Nesting,
         began: Moment,
     ) -> Option<Outcome> {
-        let admission = async {
-            let admitted =
-                Admission::new(store, &self.plan.request, &nesting.keys, &self.inbox, began)
-                    .run()
-                    .await?;
-            self.inbox.tell(Event::Acquired { fence: nesting.fence(admitted.fence).0 });
-            Ok(admitted)
-        };
+        let mut admission = Admission::new(hold, &self.inbox, began);
         let waited = tokio::select! {
             biased;
             interruption = interruption::next(&self.inbox) => Err(interruption),
             () = nesting.outer_lock_ended() => Err(Interruption::OuterLockEnded),
             () = self.plan.work.ended_early() => Ok(Err(Kind::Usage.because("the process named by --pid ended during the wait"))),
-            result = admission => interruption::check_before_start(&self.inbox, self.placement, began).await.map(|()| result),
+            result = admission.run() => Ok(result),
         };
+        admission.leave().await;
         let refusal = match waited {
-            Ok(Ok(admitted)) => return self.hold(store, nesting, admitted).await,
+            Ok(Ok(admitted)) => {
+                let fence = variables::fence(hold, nesting, &admitted);
+                self.inbox.tell(Event::Acquired { fence: fence.0 });
+                // A fixed lease has been made by now, and only its handle can release it.
+                let checked = match self.plan.work {
+                    Work::FixedLease => Ok(()),
+                    _ => interruption::check_before_start(&self.inbox, self.placement, began).await,
+                };
+                match checked {
+                    Ok(()) => return self.hold(hold, nesting, fence, admitted).await,
+                    Err(interruption) => Err(interruption),
+                }
+            }
             Ok(Err(outcome)) => Ok(outcome),
             Err(interruption) => Err(interruption),
         };
-        let _ = within(RELEASE_TIMEOUT, store.release()).await;
+        let outcome = match &refusal {
+            Ok(outcome) => Some(outcome.clone()),
+            Err(Interruption::Fatal(signal)) => Some(interruption::outcome(*signal)),
+            Err(Interruption::Suspend(_) | Interruption::OuterLockEnded) => None,
+        };
+        release::without_job(hold, outcome.as_ref().map(|it| it.kind), &self.inbox).await;
         match refusal {
-            Ok(outcome) => Some(outcome),
-            Err(Interruption::Fatal(signal)) => Some(interruption::outcome(signal)),
             Err(Interruption::Suspend(signal)) => interruption::suspend(&self.inbox, signal).await,
-            Err(Interruption::OuterLockEnded) => None,
+            _ => outcome,
         }
     }
 
     async fn hold(
         &self,
-        store: &mut dyn Store,
+        hold: &mut Hold<'_>,
         nesting: &Nesting,
-        Admitted { fence, lease }: Admitted,
+        fence: Micros,
+        admitted: Admitted,
     ) -> Option<Outcome> {
-        let mut job = match self.start(nesting, fence) {
-            Ok(job) => job,
-            Err(outcome) => {
-                let _ = within(RELEASE_TIMEOUT, store.release()).await;
-                return Some(outcome);
+        let socket = ControlSocket::open(&hold.claim.info.token);
+        let started = match &self.plan.work {
+            Work::Command(command) => {
+                self.spawn(command, &variables::all(hold, fence, &admitted), socket.ok())
+            }
+            Work::Section(section) => socket
+                .and_then(|socket| Section::new(section, socket, self.inbox.init.front))
+                .inspect(|_| self.hand_over(hold, fence, End::with_holder_here()))
+                .map(|section| Box::new(section) as _)
+                .map_err(Outcome::from),
+            Work::FixedLease => {
+                let until = hold.leases.first().and_then(|lease| lease.holding.until);
+                let end =
+                    until.filter(|_| hold.request.owner.is_none()).map_or(End::Unknown, End::At);
+                self.hand_over(hold, fence, end);
+                // If the socket is taken, the lease has a guard on this host already.
+                if let Ok(socket) = socket {
+                    guard::run(hold, socket, &self.inbox).await;
+                }
+                return Some(Outcome::finished(Exit::SUCCESS));
             }
         };
-        let ending =
-            Supervisor::new(self.plan, &self.inbox, &mut *job).run(store, lease, nesting).await;
-        let outcome = release::record_and_release(self.plan, store, &ending, &self.inbox).await;
-        job.conclude(if outcome.kind == Kind::Finished(Exit::SUCCESS) {
-            Reply::Released
-        } else {
-            Reply::Ended
-        });
-        drop(job);
+        let mut job = match started {
+            Ok(job) => job,
+            Err(outcome) => {
+                let (exit, lease) = (outcome.kind.exit(), Some(admitted.lease));
+                let end =
+                    JobEnd { outcome, exit, was_told_to_end: false, ran_unprotected: false, lease };
+                return Some(
+                    release::after_job(hold, end, &self.inbox, interruption::fatal(&self.inbox))
+                        .await,
+                );
+            }
+        };
+        let supervisor = Supervisor::new(self.plan, &self.inbox, &mut *job);
+        let ending = supervisor.run(hold, admitted.lease, nesting).await;
+        let outcome = self.release(hold, &ending).await;
+        job.conclude(if outcome.kind.is_success() { Reply::Released } else { Reply::Ended });
         if self.plan.request.on_lost == OnLost::Retry
             && matches!(ending.cause, Some(Cause::Lost(_)))
             && !ending.signalled
         {
-            self.inbox.tell(Event::Warning {
-                message: format!(
-                    "{}; waiting to start it again",
-                    outcome.message.unwrap_or_default()
-                ),
-            });
+            let loss = outcome.message.unwrap_or_default();
+            self.inbox
+                .tell(Event::Warning { message: format!("{loss}; waiting to start it again") });
             return None;
         }
         Some(outcome)
     }
 
-    fn start(&self, nesting: &Nesting, fence: Micros) -> Result<Box<dyn Job>, Outcome> {
-        let (request, init, fence) = (&self.plan.request, self.inbox.init, nesting.fence(fence));
-        let token = &request.claim.owner.token;
-        let socket = ControlSocket::open(token);
-        match &self.plan.work {
-            Work::Section(extent) => {
-                let section = Section::new(extent, socket?, init.front)?;
-                process::leave_working_directory();
-                self.inbox.send(&ToFront::Holding { handle: format!("{}.{token}", fence.0) });
-                Ok(Box::new(section))
-            }
-            Work::Command(command) => {
-                let variables = [
-                    ("LOCKRUN_KEY", Key::list(&request.claim.keys, "\n")),
-                    ("LOCKRUN_FENCE", fence.0.to_string()),
-                    Nesting::variable(request, fence),
-                ];
-                let group = Group::prepare(self.placement, init.front)?;
-                let child = Child::spawn(command, &variables, group, socket.ok(), init)?;
-                self.inbox.tell(Event::Started { pid: child.pid });
-                Ok(Box::new(child))
-            }
-        }
+    fn spawn(
+        &self,
+        command: &[OsString],
+        variables: &[(&str, String)],
+        socket: Option<ControlSocket>,
+    ) -> Result<Box<dyn Job>, Outcome> {
+        let group = Group::prepare(self.placement, self.inbox.init.front)?;
+        let child = Child::spawn(command, variables, group, socket, self.inbox.init)?;
+        self.inbox.tell(Event::Started { pid: child.pid });
+        Ok(Box::new(child))
+    }
+
+    /// Lets `acquire` print its handle and return.
+    fn hand_over(&self, hold: &Hold, fence: Micros, end: End) {
+        let place = Place::new(&hold.request.address, end, hold.claim.keys[0].clone());
+        let handle = Handle { fence, token: hold.claim.info.token.clone(), place: Some(place) };
+        process::leave_working_directory();
+        self.inbox.send(&ToFront::Holding { handle: handle.to_string() });
+    }
+
+    async fn release(&self, hold: &mut Hold<'_>, ending: &Ending) -> Outcome {
+        let outcome = ending.outcome(self.plan);
+        let records = &self.plan.request.records;
+        // A signal to the whole group can end the job before we hear of it.
+        let was_told_to_end = ending.was_told_to_end
+            || outcome.kind.is_success()
+                && (records.once.is_some() || records.history.is_some())
+                && matches!(interruption::sync(&self.inbox).await, Err(Interruption::Fatal(_)));
+        let Ending { exit, ran_unprotected, lease, .. } = *ending;
+        let end = JobEnd { outcome, exit, was_told_to_end, ran_unprotected, lease };
+        release::after_job(hold, end, &self.inbox, interruption::fatal(&self.inbox)).await
     }
 }

@@ -26,7 +26,7 @@ pub struct KeeperInit {
 pub enum ToFront {
     Event(Event, Micros),
     Progress(String),
-    /// The keys that a nested call really takes.
+    /// The keys that are really taken, which differ inside another hold.
     Claiming(Vec<Key>),
     /// The front answers `Synced` once it has relayed every signal so far and printed everything.
     Sync,

@@ -13,18 +13,18 @@ use std::collections::HashMap;
 const VARIABLE: &str = "LOCKRUN_HELD";
 
 pub struct Nesting {
-    /// The keys to take from the store.
-    pub keys: Vec<Key>,
+    /// The keys that enclosing lockruns hold, each with that lockrun's token.
+    pub held: Vec<(Key, String)>,
+    /// One for each of those keys.
+    pub fences: Vec<Micros>,
     outer_holds: HashMap<String, Connection>,
-    /// Set if every key is nested. A newer fence would shut the outer job out of its resource.
-    outer_fence: Option<Micros>,
 }
 
 impl Nesting {
     pub async fn discover(request: &Request) -> Result<Self> {
         let held = std::env::var(VARIABLE).unwrap_or_default();
         let (mut keys, mut outer_holds, mut fences) = (Vec::new(), HashMap::new(), Vec::new());
-        'keys: for key in &request.claim.keys {
+        for key in &request.claim.keys {
             for hold in held.split_whitespace().rev() {
                 let [lock, token, mode, fence] = hold.split(':').collect::<Vec<_>>()[..] else {
                     continue;
@@ -39,22 +39,15 @@ impl Nesting {
                     outer_holds.insert(token.to_owned(), connection);
                 }
                 ensure!(
-                    mode == "exclusive" || request.claim.owner.mode.is_shared(),
+                    mode == "exclusive" || request.claim.info.mode.is_shared(),
                     "the enclosing lockrun holds {key} shared, so an exclusive lock would wait for itself; make the outer one exclusive"
                 );
-                keys.push(Key::Name(format!("{key} (inside {token})")));
+                keys.push((key.clone(), token.to_owned()));
                 fences.extend(fence.parse().map(Micros));
-                continue 'keys;
+                break;
             }
-            keys.push(key.clone());
         }
-        keys.sort();
-        let outer_fence = fences.iter().copied().max().filter(|_| fences.len() == keys.len());
-        Ok(Self { keys, outer_holds, outer_fence })
-    }
-
-    pub fn fence(&self, own: Micros) -> Micros {
-        self.outer_fence.unwrap_or(own)
+        Ok(Self { held: keys, fences, outer_holds })
     }
 
     pub async fn outer_lock_ended(&self) {
@@ -66,9 +59,9 @@ impl Nesting {
 
     /// The variable that tells our own job's nested calls about this hold.
     pub fn variable(request: &Request, fence: Micros) -> (&'static str, String) {
-        let owner = &request.claim.owner;
+        let info = &request.claim.info;
         let own = request.claim.keys.iter().map(|key| {
-            format!("{}:{}:{}:{}", identity(request, key), owner.token, owner.mode, fence.0)
+            format!("{}:{}:{}:{}", identity(request, key), info.token, info.mode, fence.0)
         });
         (VARIABLE, std::env::var(VARIABLE).into_iter().chain(own).collect::<Vec<_>>().join(" "))
     }

@@ -1,14 +1,13 @@
-//! What `acquire` protects: a process that lockrun did not start, or a span of time.
+//! What `acquire --pid` protects: a process that lockrun did not start.
 
 use super::control_socket::{Client, ControlSocket, Reply};
 use super::decide::{Event, Target};
 use super::inbox::Inbox;
-use super::plan::Extent;
+use super::plan::Process;
 use super::supervisor::Job;
 use crate::lock::renewal::Report;
-use crate::sys::clock::Moment;
 use crate::sys::process::Pid;
-use crate::sys::signals::{SIGKILL, SIGTERM, Signal};
+use crate::sys::signals::{self, SIGCONT, SIGSTOP, Signal};
 use crate::sys::tree::Tree;
 use crate::sys::{Exit, readable};
 use async_trait::async_trait;
@@ -21,14 +20,9 @@ use tokio::time::sleep;
 /// These processes are not our children, so no SIGCHLD comes when they end.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-enum End {
-    Exit(AsyncFd<OwnedFd>),
-    Time(Moment),
-}
-
 pub struct Section {
     socket: ControlSocket,
-    end: End,
+    exit: AsyncFd<OwnedFd>,
     tree: Tree,
     releaser: Option<Client>,
     is_over: bool,
@@ -37,15 +31,11 @@ pub struct Section {
 }
 
 impl Section {
-    pub fn new(extent: &Extent, socket: ControlSocket, front: Pid) -> io::Result<Self> {
-        let end = match extent {
-            Extent::Process { exit, .. } => End::Exit(readable(exit.try_clone()?)?),
-            Extent::Span(span) => End::Time(Moment::now() + *span),
-        };
+    pub fn new(process: &Process, socket: ControlSocket, front: Pid) -> io::Result<Self> {
         Ok(Self {
             socket,
-            end,
-            tree: extent.tree(front),
+            exit: readable(process.exit.try_clone()?)?,
+            tree: process.tree(front),
             releaser: None,
             is_over: false,
             is_stopping: false,
@@ -57,7 +47,7 @@ impl Section {
 #[async_trait(?Send)]
 impl Job for Section {
     fn send(&mut self, _: Target, signal: Signal) -> Option<Pid> {
-        self.is_stopping |= matches!(signal, SIGTERM | SIGKILL);
+        self.is_stopping |= !matches!(signal, SIGSTOP | SIGCONT);
         // What a script does after its section is not ours to stop.
         if self.end_reported { None } else { self.tree.send(signal, None) }
     }
@@ -72,15 +62,9 @@ impl Job for Section {
     }
 
     async fn changed(&mut self) {
-        let end = async {
-            match &self.end {
-                End::Exit(process) => drop(process.readable().await),
-                End::Time(at) => sleep(at.remaining()).await,
-            }
-        };
         tokio::select! {
             () = sleep(POLL_INTERVAL), if self.is_stopping => {}
-            () = end, if !self.is_over => self.is_over = true,
+            _ = self.exit.readable(), if !self.is_over => self.is_over = true,
             client = self.socket.accept() => match (client.is_trusted(), self.is_stopping || self.is_over) {
                 (false, _) => client.answer(Reply::Denied),
                 // A script that is being stopped may call `release` from a trap, and must not hang there.
@@ -91,7 +75,8 @@ impl Job for Section {
     }
 
     fn interpret(&self, signal: Signal, _: bool, inbox: &Inbox) -> Event {
-        if inbox.is_fatal(signal) { Event::Lock(Report::StopRequested) } else { Event::Tick }
+        let by = format!("{} to the holder", signals::name(signal));
+        if inbox.is_fatal(signal) { Event::Lock(Report::StopRequested(by)) } else { Event::Tick }
     }
 
     fn conclude(&mut self, reply: Reply) {

@@ -7,11 +7,11 @@ use super::inbox::{Inbox, Input};
 use super::link::ToKeeper;
 use super::nesting::Nesting;
 use super::plan::Plan;
-use crate::lock::Observer;
 use crate::lock::renewal::{self, Report};
+use crate::lock::{Hold, Observer};
 use crate::model;
 use crate::model::Lease;
-use crate::store::Store;
+use crate::store::Tenure;
 use crate::sys::clock::Moment;
 use crate::sys::process::Pid;
 use crate::sys::signals::{SIGKILL, Signal};
@@ -55,19 +55,20 @@ impl<'a> Supervisor<'a> {
         Self { plan, inbox, job, has_warned: false }
     }
 
-    pub async fn run(mut self, store: &mut dyn Store, lease: Lease, nesting: &Nesting) -> Ending {
-        let Plan { grace, wait_all, max_runtime, .. } = *self.plan;
+    pub async fn run(mut self, hold: &mut Hold<'_>, lease: Lease, nesting: &Nesting) -> Ending {
+        let Plan { stop_signal, grace, wait_all, max_runtime, .. } = *self.plan;
         let on_lost = self.plan.request.on_lost;
         let rules = Rules {
+            stop_signal,
             grace,
             on_lost,
             wait_all,
             time_up_at: max_runtime.map(|limit| Moment::now() + limit),
         };
-        let mut decider = Decider::new(rules, store.expires().then_some(lease));
+        let mut decider =
+            Decider::new(rules, (hold.terms().tenure != Tenure::Process).then_some(lease));
         let (reports, mut reported) = tokio::sync::mpsc::unbounded_channel();
-        let mut renewing =
-            pin!(renewal::keep(store, lease, on_lost, |report| drop(reports.send(report))));
+        let mut renewing = pin!(renewal::keep(hold, lease, |report| drop(reports.send(report))));
         let mut short_job_over = pin!(tokio::time::sleep(SHORT_JOB));
         let (mut is_long_running, mut outer_ended, mut orphaned) = (false, false, false);
         let mut events = vec![Event::Tick];

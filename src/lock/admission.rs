@@ -1,16 +1,22 @@
 //! From asking for a lock to being allowed to start the job.
+//!
+//! Each `step` takes what it can, and then either admits the run, refuses it, or waits a while.
 
-use super::rate_line::RateLine;
-use super::{Request, Wait, other_users, stop};
-use crate::lock::Observer;
-use crate::model;
+use super::hold::Hold;
+use super::observer::Observer;
+use super::records::ledger::Decision;
+use super::request::{Precedence, Request, Wait};
+use super::side_lock::SideLock;
+use super::waiting::Waiting;
+use super::{owner, release, stop};
 use crate::model::outcome::{Kind, Outcome};
-use crate::model::{Error, ErrorKind, Event, Key, Lease, LockState, Micros, duration};
+use crate::model::{Error, ErrorKind, Event, Key, Lease, LockState, Micros, Result, duration};
 use crate::net::{RETRY_PAUSE, within};
-use crate::store::{Line, Renewal, Store, Take};
+use crate::store::{Detail, Grant, Line, Renewal, Take, Tenure};
 use crate::sys::clock::Moment;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// Repeats of a request whose reply was lost, even with no `--wait`.
@@ -20,169 +26,269 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Admitted {
     pub fence: Micros,
+    /// One for each key that the store was opened for, under `--slots`.
+    pub slots: Vec<u16>,
     pub lease: Lease,
 }
 
-pub struct Admission<'a> {
-    store: &'a mut dyn Store,
-    request: &'a Request,
-    /// The keys that the store was opened for. In a nested call they are not the request's.
-    keys: &'a [Key],
-    observer: &'a dyn Observer,
-    rate_line: RateLine,
-    began: Moment,
-    /// Failed attempts since the store last answered.
-    failures: u32,
-    has_waited: bool,
+/// `Continue` asks for another step.
+type Step = Result<ControlFlow<Result<Admitted, Outcome>>>;
+
+fn refuse(outcome: Outcome) -> Step {
+    Ok(Break(Err(outcome)))
 }
 
-type Verdict = Result<Admitted, Outcome>;
+pub struct Admission<'a, 'r> {
+    hold: &'a mut Hold<'r>,
+    request: &'r Request,
+    observer: &'a dyn Observer,
+    waiting: Waiting<'a>,
+    newest: Option<SideLock>,
+    rate_line: Option<SideLock>,
+    /// When we last looked for the owner's leases, unless it is time to look again.
+    owner_looked_up: Option<Moment>,
+    /// Failed attempts since the store last answered.
+    failures: u32,
+}
 
-impl<'a> Admission<'a> {
-    pub fn new(
-        store: &'a mut dyn Store,
-        request: &'a Request,
-        keys: &'a [Key],
-        observer: &'a dyn Observer,
-        began: Moment,
-    ) -> Self {
+impl<'a, 'r: 'a> Admission<'a, 'r> {
+    pub fn new(hold: &'a mut Hold<'r>, observer: &'a dyn Observer, began: Moment) -> Self {
+        let request = hold.request;
+        let newest = (request.precedence != Precedence::InOrder)
+            .then(|| SideLock::for_newest(request, &hold.claim.keys));
+        let waiting = Waiting::new(request, observer, began);
         Self {
-            store,
+            hold,
             request,
-            keys,
             observer,
-            rate_line: RateLine::default(),
-            began,
+            waiting,
+            newest,
+            rate_line: None,
+            owner_looked_up: None,
             failures: 0,
-            has_waited: false,
         }
     }
 
-    /// Whatever the verdict, the caller must release the store.
-    pub async fn run(mut self) -> Verdict {
+    /// Whatever the result, the caller must call `leave`, and then release the hold.
+    pub async fn run(&mut self) -> Result<Admitted, Outcome> {
         loop {
             let error = match self.step().await {
-                Ok(Some(verdict)) => {
-                    self.rate_line.leave().await;
-                    return verdict;
-                }
-                Ok(None) => continue,
+                Ok(Break(result)) => return result,
+                Ok(Continue(())) => continue,
                 Err(error) => error,
             };
-            self.failures += 1;
+            (self.failures, self.owner_looked_up) = (self.failures + 1, None);
+            let time_left = self.waiting.time_left();
             let repeat = error.kind == ErrorKind::Broken && self.failures <= REPEATS;
-            if !repeat && (error.kind == ErrorKind::Refused || self.time_left().is_zero()) {
+            if !repeat && (error.kind == ErrorKind::Refused || time_left.is_zero()) {
                 return Err(Outcome::unavailable(&self.request.address, error));
             }
-            self.announce_wait(&format!("waiting for {}: {error}", self.request.address));
+            self.waiting.announce(&format!("waiting for {}: {error}", self.request.address));
             let pause = (RETRY_PAUSE * self.failures).min(LONGEST_RETRY_PAUSE);
-            sleep(pause.min(self.time_left().max(RETRY_PAUSE))).await;
+            sleep(pause.min(time_left.max(RETRY_PAUSE))).await;
         }
     }
 
-    async fn step(&mut self) -> model::Result<Option<Verdict>> {
-        let line = match self.request.wait {
-            Wait::No => Line::StayOut,
-            _ if self.request.replace => Line::CutIn,
+    /// Lets the next waiter have the side locks.
+    pub async fn leave(self) {
+        for side_lock in [self.newest, self.rate_line].into_iter().flatten() {
+            side_lock.leave().await;
+        }
+    }
+
+    async fn step(&mut self) -> Step {
+        let limit = self.waiting.call_limit();
+        if self.owner_looked_up.is_none_or(|at| at.elapsed() >= LOOK_EVERY)
+            && let Break(result) = within(limit, self.look_up_owner()).await?
+        {
+            return Ok(Break(result));
+        }
+        if let Some(newest) = self.newest.as_mut().filter(|newest| !newest.is_held) {
+            let time_left = self.waiting.time_left().min(LOOK_EVERY);
+            if !within(limit + time_left, newest.take(time_left)).await? {
+                let cause = "an earlier --supersede or --replace has yet to make way";
+                return if time_left.is_zero() {
+                    refuse(self.waiting.refusal(cause))
+                } else {
+                    Ok(Continue(()))
+                };
+            }
+        }
+        let line = match (self.request.wait, self.request.precedence) {
+            (Wait::No, _) => Line::StayOut,
+            (_, Precedence::Replace) => Line::CutIn,
             _ => Line::Join,
         };
-        let lease = Lease { sent: Moment::now(), ttl: self.request.claim.ttl };
-        match within(self.patience(), self.store.take(line)).await? {
-            Take::Taken { fence } => self.start(fence, lease).await,
+        let (sent, ops) = (Moment::now(), self.hold.ledger.opening());
+        let riding = if self.hold.carries_ops() { &ops[..] } else { &[] };
+        let take = within(limit, self.hold.store.take(line, riding)).await?;
+        let mut grant = match take {
+            Take::Taken(grant) => grant,
             Take::Busy { key, place } => {
-                self.failures = 0;
-                self.wait_for(key, place).await
+                self.waiting.end_pause();
+                return self.wait_for(key, place).await;
             }
-            Take::Restarting => {
-                self.announce_wait(
-                    "the store has just started, and first gives locks back to their holders",
-                );
-                sleep(RETRY_PAUSE).await;
-                Ok(None)
+            Take::Paused { reason, at_most } => {
+                return self.waiting.pause(reason, at_most).await.map_or(Ok(Continue(())), refuse);
             }
+        };
+        if riding.len() < ops.len() {
+            let at = Some(grant.fence);
+            let ops: Vec<_> = ops.iter().map(|op| op.clone().logged_at(at)).collect();
+            grant.replies = within(limit, self.hold.store.apply(&ops)).await?.replies;
+        }
+        self.hold.ledger.absorb(grant.fence, &ops, std::mem::take(&mut grant.replies))?;
+        self.start(grant, Lease { sent, ttl: self.hold.terms().ttl }).await
+    }
+
+    /// An `acquire` whose owner has every key already is done here.
+    async fn look_up_owner(&mut self) -> Step {
+        let Request { claim, fixed_for, .. } = self.request;
+        if fixed_for.is_some() && self.owner_looked_up.is_none() {
+            self.hold.store.prepare_leases().await?;
+        }
+        self.owner_looked_up = Some(Moment::now());
+        match (owner::find_leases(self.hold, self.observer).await?, fixed_for) {
+            (Some(refusal), _) => refuse(refusal),
+            (None, Some(span)) if self.hold.leases.len() == claim.keys.len() => {
+                self.acquire(None, *span).await
+            }
+            (None, _) => Ok(Continue(())),
         }
     }
 
-    async fn wait_for(
-        &mut self,
-        index: usize,
-        place: Option<usize>,
-    ) -> model::Result<Option<Verdict>> {
-        let (key, holds_some, mut limit) = (&self.keys[index], index > 0, self.time_left());
+    async fn acquire(&mut self, grant: Option<Grant>, span: Duration) -> Step {
+        let lease = Lease { sent: Moment::now(), ttl: span };
+        let fence = owner::acquire(self.hold, grant, span).await?;
+        Ok(Break(Ok(Admitted { fence, slots: Vec::new(), lease })))
+    }
+
+    async fn wait_for(&mut self, index: usize, place: Option<usize>) -> Step {
+        let (key, holds_some) = (self.hold.claim.keys[index].clone(), index > 0);
+        let (mut limit, call_limit) = (self.waiting.time_left(), self.waiting.call_limit());
+        if let Some(outcome) = self.superseded().await? {
+            return refuse(outcome);
+        }
         if limit.is_zero() {
-            let state = self.look(key).await.map_or("held".into(), |state| self.describe(&state));
-            return Ok(Some(Err(self.refusal(&state))));
-        }
-        if holds_some && within(self.patience(), self.store.is_asked_to_stop()).await? {
-            let cause = format!(
-                "`lockrun stop` or --replace ended the wait for {key}, so no job was started"
+            let state = self.look(&key).await;
+            if state.as_ref().is_ok_and(|state| owner::has_just_taken(self.hold, state)) {
+                return Err(owner::changed_just_now());
+            }
+            return refuse(
+                self.waiting.refusal(&state.map_or("held".into(), |it| self.describe(&it))),
             );
-            return Ok(Some(Err(Kind::Stopped.because(cause))));
         }
-        let keeps_looking = self.request.replace || self.observer.shows_progress();
-        if keeps_looking || !self.has_waited && self.observer.listens() {
-            let state = self.look(key).await?;
-            if self.request.replace {
-                within(self.patience(), stop::ask_holders_to_stop(self.store, &state)).await?;
+        self.failures = 0;
+        if holds_some && let Some(by) = within(call_limit, self.hold.store.stop_request()).await? {
+            return refuse(Kind::Stopped.because(format!(
+                "`lockrun stop` or --replace ({by}) ended the wait for {key}, so no job was started"
+            )));
+        }
+        let replaces = self.request.precedence == Precedence::Replace;
+        let keeps_looking = replaces || self.observer.shows_progress();
+        if keeps_looking || !self.waiting.has_waited && self.observer.listens() {
+            let state = self.look(&key).await?;
+            if replaces {
+                within(
+                    call_limit,
+                    stop::ask_to_stop(&mut *self.hold.store, &key, state.holdings()),
+                )
+                .await?;
             }
             let place = place.map_or(String::new(), |place| format!("place {place} in line, "));
-            self.announce_wait(&format!("{place}{}", self.describe(&state)));
+            self.waiting.announce(&format!("{place}{}", self.describe(&state)));
         }
-        if keeps_looking || holds_some {
+        if keeps_looking || holds_some || self.request.owner.is_some() {
             limit = limit.min(LOOK_EVERY);
         }
-        if let Some(renewal) = self.rate_line.keep_place().await {
-            limit = limit.min(renewal);
+        if let Some(line) = self.rate_line.as_mut().filter(|line| line.is_held) {
+            // If this fails, only the order suffers.
+            let _ = timeout(SideLock::INTERVAL, line.take(Duration::ZERO)).await;
         }
-        self.has_waited = true;
-        self.store.wait(limit).await.map(|()| None)
+        if self.newest.is_some() || self.rate_line.is_some() {
+            limit = limit.min(SideLock::INTERVAL);
+        }
+        self.waiting.has_waited = true;
+        self.hold.store.wait(limit).await.map(Continue)
     }
 
-    async fn start(&mut self, fence: Micros, lease: Lease) -> model::Result<Option<Verdict>> {
-        let (request, limit) = (self.request, self.request.claim.connect_timeout);
-        if let Some(once) = &request.once {
-            other_users::refuse_their_success(&request.address, once, &request.claim.keys)?;
+    async fn start(&mut self, grant: Grant, lease: Lease) -> Step {
+        let limit = self.request.claim.connect_timeout;
+        if let Some(outcome) = self.superseded().await? {
+            return refuse(outcome);
         }
-        if let Some(once) = &request.once
-            && let Some(success) = within(limit, once.done(self.store, &request.claim.keys)).await?
-        {
-            if let Some(message) = other_users::warning_about_skip(&request.address) {
-                self.observer.tell(Event::Warning { message });
-            }
-            let earlier = format!(
-                "skipped: \"{}\" already succeeded at {} on {}",
-                success.id, success.at, success.host
-            );
-            return Ok(Some(Err(Kind::Skipped.because(earlier))));
+        if within(limit, self.hold.stay_inside()).await? != Renewal::Held {
+            return Err(owner::changed_just_now());
         }
-        if let Some(rate) = request.rate
-            && let Some(delay) = within(limit, rate.charge(self.store, &request.claim.keys)).await?
-        {
-            let used_up = format!(
-                "the rate of {rate} is used up for another {}",
-                duration::rough(delay + Duration::from_millis(999))
-            );
-            if self.time_left().is_zero() {
-                return Ok(Some(Err(self.refusal(&used_up))));
+        match within(limit, self.hold.ledger.admit(&mut *self.hold.store)).await? {
+            Decision::Start => {}
+            Decision::Skip(success) => {
+                if let Some(message) = self.hold.ledger.skip_warning() {
+                    self.observer.tell(Event::Warning { message });
+                }
+                return refuse(Kind::Skipped.because(format!(
+                    "skipped: \"{}\" already succeeded at {} on {}",
+                    success.id, success.at, success.host
+                )));
             }
-            within(limit, self.store.release()).await?;
-            self.announce_wait(&used_up);
-            let limit = if self.observer.shows_progress() { LOOK_EVERY } else { Duration::MAX };
-            self.rate_line.wait(request, delay, limit.min(self.time_left())).await?;
-            return Ok(None);
+            Decision::Exhausted(tally) => {
+                return refuse(Kind::Exhausted.because(format!(
+                    "exhausted: \"{}\" has used its attempts ({}) with no success; `lockrun forget KEY --once ID` lets it run again",
+                    tally.id, tally.attempts
+                )));
+            }
+            Decision::Delay(delay) => return self.wait_for_rate(delay).await,
+        }
+        if let Some(span) = self.request.fixed_for {
+            return within(limit, self.acquire(Some(grant), span)).await;
         }
         let lease = self.freshen(lease).await?;
-        Ok(Some(Ok(Admitted { fence, lease })))
+        Ok(Break(Ok(Admitted { fence: grant.fence, slots: grant.slots, lease })))
+    }
+
+    /// Lets go of the lock, and returns when the rate is worth checking again.
+    async fn wait_for_rate(&mut self, delay: Duration) -> Step {
+        let rate = self.request.records.rate.map_or(String::new(), |rate| rate.to_string());
+        let rounded_up = duration::rough(delay + Duration::from_millis(999));
+        let used_up = format!("the rate of {rate} is used up for another {rounded_up}");
+        if self.waiting.time_left().is_zero() {
+            return refuse(self.waiting.refusal(&used_up));
+        }
+        release::without_job(self.hold, None, self.observer).await;
+        let (room_at, limit) = (Moment::now() + delay, self.request.claim.connect_timeout);
+        let was_first = self.rate_line.as_ref().is_some_and(|line| line.is_held);
+        loop {
+            let line = self.rate_line.get_or_insert_with(|| SideLock::for_rate(self.request));
+            let slice = self.waiting.time_left().min(SideLock::INTERVAL);
+            let is_first = within(limit + slice, line.take(slice)).await?;
+            self.waiting.announce(&used_up);
+            // Those who were ahead have used up the room that `delay` was about.
+            if is_first && (!was_first || room_at.remaining().is_zero()) || slice.is_zero() {
+                return Ok(Continue(()));
+            }
+            if is_first {
+                sleep(room_at.remaining().min(slice)).await;
+            }
+            if let Some(outcome) = self.superseded().await? {
+                return refuse(outcome);
+            }
+        }
+    }
+
+    async fn superseded(&mut self) -> Result<Option<Outcome>> {
+        let Some(newest) = &mut self.newest else { return Ok(None) };
+        let rival = within(self.waiting.call_limit(), newest.rival()).await?;
+        Ok(rival.map(|by| Kind::Superseded.because(format!("superseded by a newer run ({by})"))))
     }
 
     /// Connecting and reading records may have used up much of a short lease.
-    async fn freshen(&mut self, lease: Lease) -> model::Result<Lease> {
-        if !self.store.expires() || Moment::now() < lease.stale_at() {
+    async fn freshen(&mut self, lease: Lease) -> Result<Lease> {
+        if self.hold.terms().tenure == Tenure::Process || Moment::now() < lease.stale_at() {
             return Ok(lease);
         }
         let lease = Lease { sent: Moment::now(), ..lease };
-        match within(lease.stale_at().remaining(), self.store.renew()).await {
-            Ok(Renewal::Held | Renewal::StopRequested) => Ok(lease),
+        match within(lease.stale_at().remaining(), self.hold.renew()).await {
+            Ok(Renewal::Held | Renewal::StopRequested(_)) => Ok(lease),
             Ok(_) => Err(Error::broken("the lock ended before the job could start")),
             Err(error) => Err(Error::new(
                 error.kind,
@@ -191,49 +297,13 @@ impl<'a> Admission<'a> {
         }
     }
 
-    async fn look(&mut self, key: &Key) -> model::Result<LockState> {
-        within(self.patience(), stop::look(self.store, key)).await
+    async fn look(&mut self, key: &Key) -> Result<LockState> {
+        within(self.waiting.call_limit(), stop::look(&mut *self.hold.store, key, Detail::Holders))
+            .await
     }
 
     fn describe(&self, state: &LockState) -> String {
-        if self.keys.len() > 1 { format!("{} is {state}", state.key) } else { state.to_string() }
-    }
-
-    fn refusal(&self, cause: &str) -> Outcome {
-        match self.request.wait {
-            Wait::For(limit) => Kind::Timeout
-                .because(format!("timed out after {}: {cause}", duration::exact(limit))),
-            _ => Kind::Busy.because(format!("busy: {cause}; pass --wait to wait")),
-        }
-    }
-
-    fn announce_wait(&mut self, reason: &str) {
-        if !std::mem::replace(&mut self.has_waited, true) {
-            self.observer.tell(Event::Waiting { reason: reason.into() });
-        }
-        if self.observer.shows_progress() {
-            self.observer.show_progress(format!(
-                "waited {}, {reason}",
-                duration::rough(self.began.elapsed())
-            ));
-        }
-    }
-
-    fn time_left(&self) -> Duration {
-        match self.request.wait {
-            Wait::No => Duration::ZERO,
-            Wait::For(limit) => limit.saturating_sub(self.began.elapsed()),
-            Wait::Forever => Duration::from_secs(86_400),
-        }
-    }
-
-    /// The first attempt gets the whole connect timeout. Later ones end soon after the wait does.
-    fn patience(&self) -> Duration {
-        let whole = self.request.claim.connect_timeout;
-        if self.has_waited && self.request.wait != Wait::No {
-            whole.min(self.time_left() + LOOK_EVERY)
-        } else {
-            whole
-        }
+        let has_several = self.hold.claim.keys.len() > 1;
+        if has_several { format!("{} is {state}", state.key) } else { state.to_string() }
     }
 }

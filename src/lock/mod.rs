@@ -1,19 +1,22 @@
-//! Policy, written once for all stores: names, waiting, the lease, `--once` and `--rate`.
+//! Policy, written once for all stores: waiting, the lease, fixed leases and records.
 
 pub mod admission;
+pub mod fixed;
+pub mod history;
+mod hold;
 mod observer;
-mod once;
-mod other_users;
-mod period;
-mod rate;
-mod rate_line;
-mod record;
+mod owner;
+pub mod records;
+pub mod release;
 pub mod renewal;
 mod request;
+mod side_lock;
 pub mod stop;
+#[cfg(test)]
+mod tests;
+mod waiting;
 
+pub use hold::{Hold, RELEASE_TIMEOUT, leave, take_briefly};
 pub use observer::Observer;
-pub use once::{Once, Success, last_success};
-pub use period::Period;
-pub use rate::Rate;
-pub use request::{OnLost, Request, Wait};
+pub use request::{OnLost, Precedence, Request, Wait};
+pub use side_lock::is_internal;

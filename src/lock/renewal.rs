@@ -3,11 +3,11 @@
 //! Nothing here decides the job's fate. It reports, and the supervisor's deadlines run whether or
 //! not a report arrives.
 
-use super::OnLost;
-use crate::model;
-use crate::model::Lease;
+use super::hold::Hold;
+use super::request::OnLost;
+use crate::model::{Lease, Result};
 use crate::net::{RETRY_PAUSE, within};
-use crate::store::{Line, News, Renewal, Store, Take};
+use crate::store::{Line, News, Renewal, Take, Tenure};
 use crate::sys::clock::Moment;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -15,91 +15,99 @@ use tokio::time::sleep;
 
 const RETRY_PAUSE_WHEN_LOST: Duration = Duration::from_millis(500);
 /// For the first try on a new connection. It doubles with each failure.
-const RECONNECT_PATIENCE: Duration = Duration::from_millis(250);
+const RECONNECT_TIMEOUT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
 pub enum Report {
     Renewed(Lease),
     /// Held again, after a gap in which another may have held it.
-    Retaken(Lease),
-    /// The lock is free this instant, but may yet be got back with nobody in between.
+    Retaken(Lease, String),
+    /// Other software could take the lock this instant, but we may yet get it back.
     Dropped,
     Lost(String),
+    /// Lost, and another has it.
+    Overtaken(String),
     /// A renewal got no answer either way.
     Trouble(String),
-    StopRequested,
+    /// Says who asked.
+    StopRequested(String),
 }
 
-pub async fn keep(
-    store: &mut dyn Store,
-    mut lease: Lease,
-    on_lost: OnLost,
-    report: impl Fn(Report),
-) -> Infallible {
-    let next_renewal = |store: &dyn Store, lease: Lease| {
-        lease.renew_at().min(lease.sent + store.longest_silence().min(lease.ttl))
+pub async fn keep(hold: &mut Hold<'_>, mut lease: Lease, report: impl Fn(Report)) -> Infallible {
+    let next_renewal = |hold: &Hold, lease: Lease| {
+        lease.renew_at().min(lease.sent + hold.terms().renew_within.min(lease.ttl))
     };
-    let mut due = next_renewal(store, lease);
-    let (mut patience, mut is_lost) = (lease.ttl, false);
+    let mut due = next_renewal(hold, lease);
+    let (mut limit, mut is_lost) = (lease.ttl, false);
     loop {
-        tokio::select! {
+        let news = tokio::select! {
             biased;
-            news = store.watch() => match news {
-                News::Doubt => {}
-                News::StopRequested => {
-                    report(Report::StopRequested);
-                    continue;
-                }
-                News::Dropped => {
-                    report(Report::Dropped);
-                    patience = RECONNECT_PATIENCE;
-                    // Lets the supervisor freeze the job before anything else happens.
-                    tokio::task::yield_now().await;
-                }
-            },
-            () = sleep(due.remaining()) => {}
-        }
+            news = hold.store.watch() => news,
+            () = sleep(due.remaining()) => News::Doubt,
+        };
         let attempt = Lease { sent: Moment::now(), ..lease };
-        let takes_back = on_lost == OnLost::Continue
-            && (is_lost || store.expires() && attempt.sent > lease.kill_at());
-        let answer = within(patience, async {
-            if takes_back { take_back(store).await } else { store.renew().await }
-        })
-        .await;
-        is_lost = matches!(answer, Ok(Renewal::Lost(_))) || is_lost && answer.is_err();
+        let has_expired = hold.terms().tenure != Tenure::Process && attempt.sent > lease.kill_at();
+        let answer = match news {
+            News::StopRequested(by) => {
+                report(Report::StopRequested(by));
+                continue;
+            }
+            News::Dropped => Ok(Renewal::Dropped),
+            News::Doubt if hold.request.on_lost == OnLost::Continue && (is_lost || has_expired) => {
+                within(limit, take_back(hold)).await
+            }
+            News::Doubt => within(limit, hold.renew()).await,
+        };
         match answer {
-            Ok(Renewal::Lost(reason)) => report(Report::Lost(reason)),
+            Ok(Renewal::Dropped) => {
+                report(Report::Dropped);
+                (limit, due) = (RECONNECT_TIMEOUT, Moment::now());
+                // Lets the supervisor freeze the job before anything else happens.
+                tokio::task::yield_now().await;
+                continue;
+            }
+            Ok(Renewal::Gone(reason)) => {
+                is_lost = true;
+                report(Report::Lost(reason));
+            }
+            Ok(Renewal::Overtaken(reason)) => {
+                is_lost = true;
+                report(Report::Overtaken(reason));
+            }
             Err(error) => {
                 report(Report::Trouble(error.to_string()));
-                patience = (patience * 2).min(lease.ttl);
+                limit = (limit * 2).min(lease.ttl);
             }
             Ok(held) => {
-                report(if held == Renewal::Retaken {
-                    Report::Retaken(attempt)
-                } else {
-                    Report::Renewed(attempt)
+                report(match &held {
+                    Renewal::Retaken(reason) => Report::Retaken(attempt, reason.clone()),
+                    _ => Report::Renewed(attempt),
                 });
-                if held == Renewal::StopRequested {
-                    report(Report::StopRequested);
+                if let Renewal::StopRequested(by) = held {
+                    report(Report::StopRequested(by));
                 }
-                (lease, patience) = (attempt, lease.ttl);
-                due = next_renewal(store, lease);
+                (lease, limit, is_lost) = (attempt, lease.ttl, false);
+                due = next_renewal(hold, lease);
                 continue;
             }
         }
-        let hopeless = is_lost || Moment::now() > lease.kill_at();
+        let is_hopeless = is_lost || Moment::now() > lease.kill_at();
         due = Moment::now()
-            + if hopeless { RETRY_PAUSE_WHEN_LOST.min(lease.ttl / 4) } else { RETRY_PAUSE };
+            + if is_hopeless { RETRY_PAUSE_WHEN_LOST.min(lease.ttl / 4) } else { RETRY_PAUSE };
     }
 }
 
-async fn take_back(store: &mut dyn Store) -> model::Result<Renewal> {
-    Ok(match store.take(Line::StayOut).await? {
-        Take::Taken { .. } => Renewal::Retaken,
-        Take::Busy { .. } | Take::Restarting => {
+/// For `--on-lost continue`.
+async fn take_back(hold: &mut Hold<'_>) -> Result<Renewal> {
+    Ok(match hold.store.take(Line::StayOut, &[]).await? {
+        Take::Taken(_) => match hold.stay_inside().await? {
+            Renewal::Held => Renewal::Retaken("the lock had ended".into()),
+            other => other,
+        },
+        Take::Busy { .. } | Take::Paused { .. } => {
             // For the keys that are still ours.
-            store.renew().await?;
-            Renewal::Lost("another holder has it".into())
+            hold.store.renew().await?;
+            Renewal::Overtaken("another holder has it".into())
         }
     })
 }

@@ -1,7 +1,6 @@
 //! What the user asks of a lock.
 
-use super::once::Once;
-use super::rate::Rate;
+use super::records::wanted::Wanted;
 use crate::model::duration;
 use crate::store::{Address, Claim};
 use anyhow::Result;
@@ -38,12 +37,24 @@ pub enum OnLost {
     Continue,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Precedence {
+    InOrder,
+    /// Ends the wait of earlier callers that do not ask for `InOrder`.
+    Supersede,
+    /// Also goes to the front of the line, and asks the holders to stop.
+    Replace,
+}
+
 pub struct Request {
     pub address: Address,
     pub claim: Claim,
     pub wait: Wait,
-    pub replace: bool,
+    pub precedence: Precedence,
     pub on_lost: OnLost,
-    pub once: Option<Once>,
-    pub rate: Option<Rate>,
+    pub records: Wanted,
+    /// For `acquire --for`: how long the fixed lease is to last.
+    pub fixed_for: Option<Duration>,
+    /// Whose fixed lease to lengthen, or to run inside.
+    pub owner: Option<String>,
 }

@@ -1,48 +1,53 @@
-//! Looking at other people's locks, and ending them.
+//! Looking at other people's locks, and asking their holders to stop.
 
-use crate::model::{Key, LockState, Result};
+use crate::model::{Holding, Key, LockState, Result};
 use crate::net::within;
-use crate::store::Store;
+use crate::store::{Detail, Inspecting};
 use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::sleep;
 
 /// How long a lockrun that has only just got the lock may take to say who it is.
-const INTRODUCTION: Duration = Duration::from_millis(5);
+const NEW_HOLDER_DELAY: Duration = Duration::from_millis(5);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
-pub async fn look(store: &mut dyn Store, key: &Key) -> Result<LockState> {
-    let mut once = async || {
-        Ok(store.survey(Some(key)).await?.pop().unwrap_or_else(|| LockState::free(key.clone())))
-    };
-    let state = once().await?;
-    if state.holders.iter().all(|holder| holder.owner().is_some()) {
+pub async fn look(store: &mut dyn Inspecting, key: &Key, detail: Detail) -> Result<LockState> {
+    let state = store.look(key, detail).await?;
+    if state.holders.iter().all(|holder| holder.holding().is_some()) {
         return Ok(state);
     }
-    sleep(INTRODUCTION).await;
-    once().await
+    sleep(NEW_HOLDER_DELAY).await;
+    store.look(key, detail).await
 }
 
-pub async fn ask_holders_to_stop(store: &mut dyn Store, state: &LockState) -> Result<()> {
-    for holder in &state.holders {
-        store.ask_to_stop(&state.key, holder).await?;
+/// A fixed lease has no job to stop, so it is left alone.
+pub async fn ask_to_stop(
+    store: &mut dyn Inspecting,
+    key: &Key,
+    holders: impl Iterator<Item = &Holding>,
+) -> Result<()> {
+    for holder in holders.filter(|holder| holder.info.fixed.is_none()) {
+        store.ask_to_stop(key, holder).await?;
     }
     Ok(())
 }
 
-/// Returns when these holders have gone. A waiter may hold the lock by then, and is left alone.
-pub async fn stop(store: &mut dyn Store, mut state: LockState, limit: Duration) -> Result<()> {
-    let tokens: Vec<_> =
-        state.holders.iter().filter_map(|holder| Some(holder.owner()?.token.clone())).collect();
+/// The pause between two looks at something that we wait for. It grows with the wait.
+pub async fn pause(began: Moment) {
+    sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+}
+
+/// Returns when the ordinary holders in `state` have gone. A waiter may hold the lock by then, and
+/// is left alone.
+pub async fn stop(store: &mut dyn Inspecting, state: &LockState, limit: Duration) -> Result<()> {
+    let mut left: Vec<_> = state.holdings().filter(|it| it.info.fixed.is_none()).cloned().collect();
     let began = Moment::now();
-    while !state.holders.is_empty() {
-        within(limit, ask_holders_to_stop(store, &state)).await?;
-        sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-        state = within(limit, look(store, &state.key)).await?;
-        state
-            .holders
-            .retain(|holder| holder.owner().is_some_and(|owner| tokens.contains(&owner.token)));
+    while !left.is_empty() {
+        within(limit, ask_to_stop(store, &state.key, left.iter())).await?;
+        pause(began).await;
+        let now = within(limit, look(store, &state.key, Detail::Holders)).await?;
+        left.retain(|asked| now.holdings().any(|holder| holder.info.token == asked.info.token));
     }
     Ok(())
 }

@@ -27,6 +27,11 @@ pub fn exact(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
+/// As leases are usually given: 90s, not 1m 30s.
+pub fn seconds(duration: Duration) -> String {
+    format!("{}s", duration.as_secs_f64())
+}
+
 /// A measured span, to the second.
 pub fn rough(duration: Duration) -> String {
     exact(Duration::from_secs(duration.as_secs()))

@@ -14,15 +14,17 @@ pub enum ErrorKind {
     Refused,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Error {
     pub kind: ErrorKind,
+    /// An administrator could grant what was refused.
+    pub lacks_grant: bool,
     message: String,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, lacks_grant: false, message: message.to_string() }
     }
 
     pub fn broken(message: impl fmt::Display) -> Self {
@@ -35,6 +37,10 @@ impl Error {
 
     pub fn refused(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Refused, message)
+    }
+
+    pub fn denied(message: impl fmt::Display) -> Self {
+        Self { lacks_grant: true, ..Self::refused(message) }
     }
 }
 

@@ -1,14 +1,19 @@
-//! What a store knows about a lock and its holders.
+//! Who holds a lock, and who waits for it.
 
-use crate::model::Micros;
-use crate::model::{Key, Mode, duration};
+use super::duration;
+use super::key::Key;
+use super::mode::Mode;
+use super::time::Micros;
 use crate::sys::{process, user};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-/// Who holds a lock. It names the program, never its arguments.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a lockrun says about itself. It names the program, never its arguments.
+///
+/// Stores keep it as JSON. Version 0.1 reads the first six fields, and writes only those.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HolderInfo {
     pub token: String,
     pub host: String,
@@ -16,23 +21,99 @@ pub struct HolderInfo {
     pub uid: Option<u32>,
     pub program: Option<String>,
     pub mode: Mode,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// How long each renewal lasts. The store fills it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fixed: Option<Box<Fixed>>,
+}
+
+/// What makes a lease fixed. Only `lock/fixed.rs` changes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fixed {
+    /// No run enters after this.
+    pub ends: Micros,
+    /// Every key that was acquired with this one.
+    pub keys: Vec<Key>,
+    /// The runs that have entered, by token, and when the lease of each ends.
+    pub inside: BTreeMap<String, Micros>,
+    /// Who ended it early.
+    pub ended_by: Option<String>,
 }
 
 impl HolderInfo {
     pub fn this_process(program: String, mode: Mode) -> Self {
-        let token = crate::sys::random::uuid().to_string();
-        let program = Some(program.chars().take(64).collect());
-        Self { token, host: user::host(), pid: process::id(), uid: Some(user::id()), program, mode }
+        Self {
+            token: crate::sys::random::uuid().to_string(),
+            host: user::host(),
+            pid: process::id(),
+            uid: Some(user::id()),
+            program: Some(program.chars().take(64).collect()),
+            mode,
+            user: user::display_name().map(|name| name.chars().take(64).collect()),
+            ..Self::default()
+        }
+    }
+
+    pub fn user_name(&self) -> Option<String> {
+        self.user.clone().or(self.uid.map(|uid| format!("uid {uid}")))
+    }
+
+    /// How a stopped job's message names this process.
+    pub fn signature(&self) -> String {
+        let user = self.user_name().map_or(String::new(), |user| format!("{user}, "));
+        let label = self.label.as_ref().map_or(String::new(), |label| format!(", \"{label}\""));
+        format!("{user}pid {} on {}{label}", self.pid, self.host)
+    }
+}
+
+/// One lockrun's hold on one key. Times are the store's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub info: HolderInfo,
+    /// When it got the key, which is also its fence.
+    pub since: Micros,
+    pub slot: Option<u16>,
+    /// When the store will end it. `None` if it never will, or if we cannot tell.
+    pub until: Option<Micros>,
+    /// 0 for an ordinary hold. Each write of a fixed lease adds one.
+    pub revision: u64,
+}
+
+impl Holding {
+    /// A holder renews after a quarter of its lease, so half of it gone means that it has stopped.
+    pub fn is_overdue(&self, now: Micros) -> bool {
+        let lease = self.until.zip(self.info.ttl_ms).filter(|_| self.info.fixed.is_none());
+        lease.is_some_and(|(until, ttl)| until.since(now) < Duration::from_millis(ttl / 2))
+    }
+
+    pub fn describe(&self, now: Micros) -> String {
+        let HolderInfo { program, pid, host, owner, label, fixed, .. } = &self.info;
+        let (program, held) = (program.as_deref().unwrap_or("lockrun"), now.since(self.since));
+        let mut text = format!("{program} (pid {pid} on {host}) for {}", duration::rough(held));
+        text.extend(owner.as_ref().map(|owner| format!(", owner {owner}")));
+        text.extend(label.as_ref().map(|label| format!(", \"{label}\"")));
+        let left = |end: Micros| duration::rough(end.since(now));
+        match (fixed, self.until) {
+            (Some(fixed), _) if fixed.ends > now => format!("{text}, {} left", left(fixed.ends)),
+            (Some(_), _) => format!("{text}, until its last run has ended"),
+            (None, Some(until)) if self.is_overdue(now) => {
+                format!("{text}, not renewing, ends in {}", left(until))
+            }
+            (None, _) => text,
+        }
     }
 }
 
 #[derive(Clone, Debug)]
 pub enum Holder {
-    Lockrun {
-        owner: HolderInfo,
-        since: Micros,
-        held_for: Duration,
-    },
+    Lockrun(Box<Holding>),
     /// Other software, with whatever the store can tell about it.
     Foreign {
         detail: String,
@@ -41,50 +122,49 @@ pub enum Holder {
 }
 
 impl Holder {
-    pub fn lockrun(owner: HolderInfo, since: Micros, now: Micros) -> Self {
-        Self::Lockrun { owner, since, held_for: now.since(since) }
-    }
-
-    pub fn owner(&self) -> Option<&HolderInfo> {
+    pub fn holding(&self) -> Option<&Holding> {
         match self {
-            Self::Lockrun { owner, .. } => Some(owner),
+            Self::Lockrun(holding) => Some(holding),
             Self::Foreign { .. } => None,
         }
     }
-}
 
-impl fmt::Display for Holder {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+    pub fn describe(&self, now: Micros) -> String {
         match self {
-            Self::Lockrun { owner, held_for, .. } => {
-                let program = owner.program.as_deref().unwrap_or("lockrun");
-                write!(
-                    out,
-                    "{program} (pid {} on {}) for {}",
-                    owner.pid,
-                    owner.host,
-                    duration::rough(*held_for)
-                )
-            }
-            Self::Foreign { detail, .. } => write!(out, "another program ({detail})"),
+            Self::Lockrun(holding) => holding.describe(now),
+            Self::Foreign { detail, .. } => format!("another program ({detail})"),
         }
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
+pub struct Waiting {
+    pub info: HolderInfo,
+    pub since: Option<Micros>,
+}
+
+#[derive(Clone, Debug)]
 pub struct LockState {
     pub key: Key,
+    /// The store's time when it looked.
+    pub now: Micros,
     pub holders: Vec<Holder>,
     pub waiters: usize,
+    /// The waiters that say who they are, first in line first. Filled for `Detail::Waiters`.
+    pub waiting: Vec<Waiting>,
 }
 
 impl LockState {
-    pub fn free(key: Key) -> Self {
-        Self { key, holders: Vec::new(), waiters: 0 }
+    pub fn free(key: Key, now: Micros) -> Self {
+        Self { key, now, holders: Vec::new(), waiters: 0, waiting: Vec::new() }
     }
 
     pub fn is_in_use(&self) -> bool {
         !self.holders.is_empty() || self.waiters > 0
+    }
+
+    pub fn holdings(&self) -> impl Iterator<Item = &Holding> {
+        self.holders.iter().filter_map(Holder::holding)
     }
 }
 
@@ -94,8 +174,10 @@ impl fmt::Display for LockState {
         match &self.holders[..] {
             [] if self.waiters > 0 => write!(out, "promised to an earlier waiter"),
             [] => write!(out, "held until a moment ago"),
-            [holder] => write!(out, "held by {holder}"),
-            [first, others @ ..] => write!(out, "held by {first} and by {} more", others.len()),
+            [holder] => write!(out, "held by {}", holder.describe(self.now)),
+            [first, others @ ..] => {
+                write!(out, "held by {} and by {} more", first.describe(self.now), others.len())
+            }
         }
     }
 }

@@ -37,6 +37,23 @@ impl Key {
         text
     }
 
+    /// The lock by which the runs inside one hold of this key exclude one another.
+    pub fn inside(&self, token: &str) -> Self {
+        Self::Name(format!("{self} (inside {token})"))
+    }
+
+    pub fn is_inside(&self) -> bool {
+        matches!(self, Self::Name(name) if name.ends_with(')') && name.contains(" (inside "))
+    }
+
+    /// With no namespace, every key is in it. A raw key is in none.
+    pub fn is_in(&self, namespace: Option<&str>) -> bool {
+        namespace.is_none_or(|namespace| match self {
+            Self::Name(name) => name.strip_prefix(namespace).is_some_and(|it| it.starts_with(':')),
+            Self::Raw(_) => false,
+        })
+    }
+
     /// The first 64 bits of the text's MD5. Stored formats depend on it, so it never changes.
     pub fn hash_of(text: &str) -> i64 {
         (Self::digest(text) >> 64) as i64

@@ -12,7 +12,7 @@ mod time;
 
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
-pub use holder::{Holder, HolderInfo, LockState};
+pub use holder::{Fixed, Holder, HolderInfo, Holding, LockState, Waiting};
 pub use key::Key;
 pub use lease::Lease;
 pub use mode::Mode;

@@ -12,6 +12,8 @@ pub enum Kind {
     Skipped,
     Busy,
     Timeout,
+    Superseded,
+    Exhausted,
     Interrupted(Signal),
     Lost,
     Stopped,
@@ -30,6 +32,8 @@ impl Kind {
             Self::Skipped => ("skipped", Exit::SUCCESS),
             Self::Busy => ("busy", Exit::Code(75)),
             Self::Timeout => ("timeout", Exit::Code(121)),
+            Self::Superseded => ("superseded", Exit::Code(75)),
+            Self::Exhausted => ("exhausted", Exit::Code(123)),
             Self::Interrupted(signal) => ("interrupted", Exit::Signal(signal)),
             Self::Lost => ("lost", Exit::Code(122)),
             Self::Stopped => ("stopped", Exit::Code(122)),
@@ -47,7 +51,14 @@ impl Kind {
 
     /// Whether the lock simply did its work, which is what `-q` keeps quiet about.
     pub fn is_routine(self) -> bool {
-        matches!(self, Self::Skipped | Self::Busy | Self::Timeout)
+        matches!(
+            self,
+            Self::Skipped | Self::Busy | Self::Timeout | Self::Superseded | Self::Exhausted
+        )
+    }
+
+    pub fn is_success(self) -> bool {
+        self == Self::Finished(Exit::SUCCESS)
     }
 
     pub fn because(self, message: impl Into<String>) -> Outcome {
@@ -97,7 +108,7 @@ pub struct ExitCodes {
 impl ExitCodes {
     pub fn exit_for(self, kind: Kind) -> Exit {
         let chosen = match kind {
-            Kind::Busy => self.busy,
+            Kind::Busy | Kind::Superseded => self.busy,
             Kind::Timeout => self.timeout,
             _ => None,
         };

@@ -22,13 +22,27 @@ pub async fn unless_silent<T>(limit: Duration, call: impl Future<Output = Result
 }
 
 /// Repeats a call that is safe to repeat, through a brief outage.
-pub async fn persist<T>(limit: Duration, mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn persist<T>(limit: Duration, call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    repeat(limit, &[ErrorKind::Broken, ErrorKind::Down], call).await
+}
+
+/// Repeats a call whose request or reply was lost, but does not wait for a store that is down.
+pub async fn repeat_if_broken<T>(
+    limit: Duration,
+    call: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    repeat(limit, &[ErrorKind::Broken], call).await
+}
+
+async fn repeat<T>(
+    limit: Duration,
+    after: &[ErrorKind],
+    mut call: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
     let until = Moment::now() + limit;
     loop {
         match within(until.remaining(), call()).await {
-            Err(error)
-                if error.kind != ErrorKind::Refused && until.remaining() > RETRY_PAUSE * 2 =>
-            {
+            Err(error) if after.contains(&error.kind) && until.remaining() > RETRY_PAUSE * 2 => {
                 sleep(RETRY_PAUSE).await
             }
             result => return result,

@@ -1,8 +1,11 @@
 //! What lockrun says: lines on stderr, events, syslog and tables.
 
 mod console;
+pub mod history;
 mod journal;
+pub mod metrics;
 pub mod page;
+pub mod status;
 
 use crate::model::Event;
 use crate::model::outcome::{ExitCodes, Outcome};
@@ -31,6 +34,7 @@ pub struct Options {
 #[derive(Default)]
 pub struct Reporter {
     keys: Vec<Key>,
+    label: Option<String>,
     quiet: bool,
     verbose: bool,
     uses_syslog: bool,
@@ -47,6 +51,10 @@ impl Reporter {
 
     pub fn name_keys(&mut self, keys: &[Key]) {
         self.keys = keys.to_vec();
+    }
+
+    pub fn set_label(&mut self, label: Option<String>) {
+        self.label = label;
     }
 
     pub fn log_events_to(&mut self, path: Option<&Path>) {
@@ -94,6 +102,10 @@ impl Reporter {
         match (&outcome.message, outcome.kind.is_routine()) {
             (Some(message), true) => self.say(message, Severity::Notice, !self.quiet),
             (Some(message), false) => self.say(message, Severity::Error, true),
+            // The job has said why on stderr, if it wanted to.
+            (None, _) if self.uses_syslog && exit != Exit::SUCCESS => {
+                self.say(&format!("the job {exit}"), Severity::Error, self.verbose);
+            }
             (None, _) if self.verbose => self.console.print(self.line(&format!("the job {exit}"))),
             (None, _) => {}
         }
@@ -111,7 +123,10 @@ impl Reporter {
         }
     }
 
-    fn log(&mut self, event: serde_json::Value, time: Micros) {
+    fn log(&mut self, mut event: serde_json::Value, time: Micros) {
+        if let Some(label) = &self.label {
+            event["label"] = label.as_str().into();
+        }
         if let Some(Err(error)) =
             self.events.as_mut().map(|events| events.append(event, &self.keys, time))
         {
@@ -132,12 +147,13 @@ impl Reporter {
 
 /// Text from a store, a file or an argument must not be able to drive the terminal.
 pub fn printable(text: &str) -> String {
-    let escape = |character: char| {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
         if character.is_control() {
-            character.escape_default().collect()
+            safe.extend(character.escape_default());
         } else {
-            character.to_string()
+            safe.push(character);
         }
-    };
-    text.chars().map(escape).collect()
+    }
+    safe
 }

@@ -6,7 +6,8 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::Path;
 
-pub const NAMES: [&str; 6] = ["url", "namespace", "ttl", "grace", "connect-timeout", "events"];
+pub const NAMES: [&str; 7] =
+    ["url", "namespace", "ttl", "grace", "connect-timeout", "history", "events"];
 const LARGEST: u64 = 1 << 20;
 
 pub fn read(path: &Path) -> Result<BTreeMap<&'static str, OsString>> {

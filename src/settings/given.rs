@@ -19,6 +19,7 @@ pub struct Flags {
     pub store: StoreArgs,
     pub ttl: Option<String>,
     pub grace: Option<String>,
+    pub history: Option<String>,
     pub events: Option<PathBuf>,
 }
 
@@ -32,9 +33,9 @@ struct Setting {
 pub struct Given(BTreeMap<&'static str, Setting>);
 
 impl Given {
-    pub fn gather(Flags { store, ttl, grace, events }: Flags) -> Result<Self> {
+    pub fn gather(Flags { store, ttl, grace, history, events }: Flags) -> Result<Self> {
         let mut given = Self::default();
-        let texts = [store.url, store.namespace, ttl, grace, store.connect_timeout]
+        let texts = [store.url, store.namespace, ttl, grace, store.connect_timeout, history]
             .map(|flag| flag.map(OsString::from));
         for (name, flag) in
             NAMES.into_iter().zip(texts.into_iter().chain([events.map(OsString::from)]))

@@ -7,13 +7,16 @@ mod time_zone;
 pub use given::Flags;
 pub use time_zone::time_zone;
 
-use crate::model::{Key, duration};
-use crate::store::Address;
+use crate::model::{HolderInfo, Key, duration};
+use crate::store::{Address, Claim};
 use crate::sys::{files, process};
 use anyhow::{Context, Result, bail, ensure};
 use given::Given;
 use std::path::PathBuf;
 use std::time::Duration;
+
+/// Sentinel takes over 30 s to replace a primary by default, and that must fit in half a lease.
+const FAILOVER_TTL: Duration = Duration::from_secs(90);
 
 pub struct Settings {
     pub address: Address,
@@ -21,6 +24,8 @@ pub struct Settings {
     pub ttl: Duration,
     pub grace: Duration,
     pub connect_timeout: Duration,
+    /// Zero keeps none. If it is not set, that depends on the run.
+    pub history: Option<Duration>,
     pub events: Option<PathBuf>,
     given: Given,
 }
@@ -37,6 +42,7 @@ impl Settings {
             connect_timeout: given
                 .parse("connect-timeout", duration::parse_positive)?
                 .unwrap_or(Duration::from_secs(10)),
+            history: given.parse("history", duration::parse)?,
             events: given.path("events"),
             given,
         })
@@ -45,6 +51,11 @@ impl Settings {
     /// The flag, variable or file that a setting came from.
     pub fn origin(&self, name: &str) -> Option<&str> {
         self.given.origin(name)
+    }
+
+    pub fn claim(&self, keys: Vec<Key>, info: HolderInfo) -> Claim {
+        let failover_ttl = self.origin("ttl").map_or(FAILOVER_TTL, |_| self.ttl);
+        Claim { keys, info, ttl: self.ttl, failover_ttl, connect_timeout: self.connect_timeout }
     }
 
     /// Refuses the default store where nobody else could see it.

@@ -1,6 +1,7 @@
 //! Which store a URL names.
 
-use super::{Claim, Store, file, postgres, redis};
+use super::api::{Claim, Store};
+use super::{file, postgres, redis};
 use crate::net::{keywords, url::Url};
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
@@ -11,7 +12,9 @@ use std::rc::Rc;
 pub enum Address {
     File(file::Location),
     Redis(Rc<redis::Target>),
-    Postgres(Rc<postgres::Target>),
+    Postgres(Rc<postgres::Target>, postgres::Scope),
+    #[cfg(test)]
+    Memory(super::memory::Server),
 }
 
 impl Address {
@@ -28,7 +31,10 @@ impl Address {
             return Ok(Self::local());
         }
         if keywords::starts_with_keyword(text) {
-            return Ok(Self::Postgres(postgres::Target::new(keywords::parse(text)?)?.into()));
+            return Ok(Self::Postgres(
+                postgres::Target::new(keywords::parse(text)?)?.into(),
+                Default::default(),
+            ));
         }
         let (scheme, rest) =
             text.split_once("://").with_context(|| format!("it has no scheme; {EXPECTED}"))?;
@@ -36,7 +42,7 @@ impl Address {
         Ok(match scheme.as_str() {
             "file" => Self::File(file::Location::parse(rest)?),
             "postgres" | "postgresql" => {
-                Self::Postgres(postgres::Target::new(Url::parse(rest)?)?.into())
+                Self::Postgres(postgres::Target::new(Url::parse(rest)?)?.into(), Default::default())
             }
             "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel" => {
                 Self::Redis(redis::Target::new(&scheme, rest)?.into())
@@ -49,17 +55,44 @@ impl Address {
     /// One spelling for each raw identifier, so that all callers sort them alike.
     pub fn normalise_raw(&self, id: &str) -> Result<String> {
         match self {
+            #[cfg(test)]
+            Self::Memory(_) => Ok(id.to_owned()),
             Self::File(_) => file::normalise_raw(id),
             Self::Redis(_) => Ok(id.to_owned()),
-            Self::Postgres(_) => postgres::normalise_raw(id),
+            Self::Postgres(..) => postgres::normalise_raw(id),
+        }
+    }
+
+    pub fn with_pg_scope(self, scope: postgres::Scope) -> Self {
+        match self {
+            Self::Postgres(target, _) => Self::Postgres(target, scope),
+            other => other,
+        }
+    }
+
+    /// The part of the address that is the same from every host.
+    pub fn database(&self) -> String {
+        match self {
+            #[cfg(test)]
+            Self::Memory(_) => self.to_string(),
+            Self::File(location) => location.to_string(),
+            Self::Redis(target) => format!("redis {}", target.login.database),
+            Self::Postgres(target, _) => format!("postgres {:?}", target.config.get_dbname()),
         }
     }
 
     pub fn open(&self, claim: Claim) -> Box<dyn Store> {
         match self {
+            #[cfg(test)]
+            Self::Memory(server) => Box::new(server.open(claim)),
+
             Self::File(location) => Box::new(file::FileStore::new(location.clone(), claim)),
+
             Self::Redis(target) => Box::new(redis::RedisStore::new(target.clone(), claim)),
-            Self::Postgres(target) => Box::new(postgres::PostgresStore::new(target.clone(), claim)),
+
+            Self::Postgres(target, scope) => {
+                Box::new(postgres::PostgresStore::new(target.clone(), *scope, claim))
+            }
         }
     }
 }
@@ -67,9 +100,11 @@ impl Address {
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            #[cfg(test)]
+            Self::Memory(_) => out.write_str("memory"),
             Self::File(location) => location.fmt(out),
             Self::Redis(target) => target.fmt(out),
-            Self::Postgres(target) => target.fmt(out),
+            Self::Postgres(target, _) => target.fmt(out),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The clock that deadlines use. It never jumps, and it counts time spent suspended.
 
 use super::errno::check;
-use rustix::time::{ClockId, clock_gettime};
 use std::ops::{Add, Sub};
 use std::time::Duration;
 use std::{io, mem, ptr};
@@ -10,9 +9,18 @@ use std::{io, mem, ptr};
 pub struct Moment(Duration);
 
 impl Moment {
+    #[cfg(not(test))]
     pub fn now() -> Self {
-        let now = clock_gettime(ClockId::Boottime);
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
         Self(Duration::new(now.tv_sec as u64, now.tv_nsec as u32))
+    }
+
+    /// Unit tests pause the event loop's clock, so that hours pass at once.
+    #[cfg(test)]
+    pub fn now() -> Self {
+        use tokio::time::Instant;
+        thread_local!(static START: Instant = Instant::now());
+        Self(START.with(Instant::elapsed))
     }
 
     pub fn elapsed(self) -> Duration {

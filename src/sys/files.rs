@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::Path;
 
 /// Whether users other than ourselves and root can add names beside `path`.
@@ -65,15 +65,37 @@ pub fn open_in(directory: &File, name: &str, flags: OFlags, mode: Mode) -> io::R
     refuse_hard_link(open_or_create(directory, name, flags, create)?)
 }
 
+/// `None` if there is no directory at `path`. A link to one does not count.
+pub fn open_directory(path: &Path) -> io::Result<Option<File>> {
+    match rustix::fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | ALWAYS, Mode::empty()) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+        opened => Ok(Some(opened?.into())),
+    }
+}
+
 /// Makes a directory like /tmp, unless the path exists.
 pub fn create_public_directory(path: &Path) -> io::Result<()> {
     std::fs::create_dir_all(parent(path))?;
+    create_shared_directory(path, |directory, _| Ok(rustix::fs::fchmod(directory, 0o1777.into())?))
+}
+
+/// Makes a directory that is open to the same users as the one above it, unless the path exists.
+pub fn create_inner_directory(path: &Path) -> io::Result<()> {
+    create_shared_directory(path, |directory, outer| {
+        share(directory, outer, Mode::from(outer.metadata()?.mode()) | Mode::RWXU)
+    })
+}
+
+/// `set_access` is given the new directory and the one above it.
+fn create_shared_directory(
+    path: &Path,
+    set_access: impl Fn(&File, &File) -> io::Result<()>,
+) -> io::Result<()> {
     let (outer, name) = (File::open(parent(path))?, path.file_name().ok_or(Errno::INVAL)?);
     let created = create_complete(&outer, name.as_ref(), |name| {
         rustix::fs::mkdirat(&outer, name, Mode::RWXU)?;
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | ALWAYS;
-        let directory = rustix::fs::openat(&outer, name, flags, Mode::empty())?;
-        Ok(rustix::fs::fchmod(directory, 0o1777.into())?)
+        set_access(&rustix::fs::openat(&outer, name, flags, Mode::empty())?.into(), &outer)
     });
     created
         .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
@@ -147,6 +169,16 @@ pub fn allocate(file: &File, size: u64) -> io::Result<()> {
         Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Replaces a file's content durably, by one write that covers the old content with `padding`.
+pub fn overwrite(file: &File, text: &str, padding: u8) -> io::Result<()> {
+    const MOST_PADDED: u64 = 16 << 20;
+    let mut padded = text.as_bytes().to_vec();
+    padded.resize(text.len().max(file.metadata()?.len().min(MOST_PADDED) as usize), padding);
+    file.write_all_at(&padded, 0)?;
+    file.set_len(text.len() as u64)?;
+    file.sync_all()
 }
 
 pub fn is_on_full_disk(file: &File) -> bool {

@@ -1,6 +1,6 @@
 //! Who is running lockrun, and where.
 
-use super::lookup::account;
+use super::lookup::{account, passwd};
 use nix::unistd::geteuid;
 use std::path::PathBuf;
 
@@ -10,6 +10,11 @@ pub fn id() -> u32 {
 
 pub fn name() -> Option<String> {
     account(id()).map(|(name, _)| name).or_else(|| std::env::var("LOGNAME").ok())
+}
+
+/// Only for showing to people. No run should wait for a directory server to learn it.
+pub fn display_name() -> Option<String> {
+    passwd::account(id()).map(|(name, _)| name).or_else(|| std::env::var("LOGNAME").ok())
 }
 
 /// `$HOME`, unless it is unset, as under `env -i`, or closed to us, as after a change of user.

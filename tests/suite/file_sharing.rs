@@ -5,7 +5,7 @@ use crate::support::process::Finished;
 
 /// Runs a script as root with a private /var/tmp. In it, `as UID ARGUMENTS` runs lockrun as that
 /// user and prints the exit code. Users 2001 and 2002 are in group 3000.
-fn among_users(w: &World, script: &str) -> Finished {
+pub fn among_users(w: &World, script: &str) -> Finished {
     let prelude = r#"
         cp $(command -v lockrun) $(command -v hold) .; chmod 755 lockrun hold
         mount -t tmpfs -o size=256k tmpfs /var/tmp; umask 077

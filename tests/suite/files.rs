@@ -115,3 +115,18 @@ fn a_long_line_with_gaps_is_served_in_order() {
     all_clean(waiters.into_iter().chain([holder]));
     assert_eq!(w.read("order"), "1\n2\n3\n4\n39\n40\n41");
 }
+
+#[test]
+fn a_job_whose_file_was_deleted_gets_grace_only_if_nobody_has_the_new_one() {
+    for (newcomer, farewell) in [("", "done"), ("exec 9>new; flock 9; mv new locks/a.lock", "")] {
+        let w = World::new(Kind::Local);
+        let job = "trap 'sleep 0.5; echo done >farewell; exit' TERM; echo $$ >job.pid; \
+                   while :; do sleep 0.05; done";
+        let holder = w.start_until(&format!("-k a --ttl 1 -c {}", quote(job)), "job.pid");
+        let change = if newcomer.is_empty() { "rm locks/a.lock" } else { newcomer };
+        let _newcomer = w.start_script(&format!("{change}; exec hold newcomer"));
+        let run = holder.finish();
+        assert!(run.stderr.contains("removed or replaced"), "{run:?}");
+        assert_eq!(w.read("farewell"), farewell);
+    }
+}

@@ -60,10 +60,36 @@ on_both_servers! {
         eventually("a renewal's reply is lost", || proxy.has_lost_the_reply());
         keeps_working(&w, "first");
         w.run("-k a -- true").exits(75);
-        proxy.lose_reply_to(if w.kind == Kind::Redis { "held or is_young" } else { "pg_advisory_unlock_all" });
+        proxy.lose_reply_to(if w.kind == Kind::Redis { "is_repeat" } else { "pg_advisory_unlock_all" });
         w.finish_job("first");
         holder.finish().clean();
         assert!(proxy.has_lost_the_reply());
+    }
+
+    fn a_lost_reply_to_the_rates_write_does_not_count_twice(w = World::new) {
+        let (proxy, url) = w.proxy();
+        proxy.lose_reply_to("starts");
+        assert_eq!(w.run(&format!("--url {url} -k a --rate 1/1h -- echo ran")).clean(), "ran");
+        assert!(proxy.has_lost_the_reply());
+        w.run("-k a --rate 1/1h -- true").exits(75);
+    }
+
+    fn a_success_on_many_keys_is_recorded_within_a_short_lease(w = World::new) {
+        let (proxy, url) = w.proxy();
+        proxy.delay_round_trips(Duration::from_millis(40));
+        let job = format!("--url {url} $(seq -f '-k %g' 32) --ttl 2 --once v1 -q -w 25 -c 'echo >>runs ran'");
+        all_clean([w.start(&job), w.start(&job)]);
+        assert_eq!(w.read("runs"), "ran");
+    }
+
+    fn a_success_is_recorded_after_a_stall_that_outlasts_the_connect_timeout(w = World::new) {
+        let (proxy, url) = w.proxy();
+        let holder = w.hold(&format!("--url {url} -k a --once v1 --connect-timeout 2"), "first");
+        proxy.set(Link::Stalled);
+        w.finish_job("first");
+        proxy.outage(Link::Stalled, Duration::from_secs(3));
+        holder.finish().clean();
+        w.run("-k a --once v1 -- false").says(0, &["skipped"]);
     }
 
     fn after_a_quick_restart_holders_come_before_newcomers(w = World::alone) {

@@ -86,11 +86,11 @@ fn a_waiter_that_wins_between_two_waits_has_a_holders_lease() {
     let holder = w.hold("-k a", "first");
     // One that holds an earlier key leaves its wait every second, to try again.
     let waiter = w.queue(&format!("--url {url} -k 0 -k a -- hold second"), 1);
-    proxy.stall_at("set_config");
+    proxy.stall_at("AS take");
     eventually("it tries again", || proxy.is_stalled());
     w.finish_job("first");
     holder.finish().clean();
-    proxy.stall_at("txid_snapshot_xmax");
+    proxy.stall_at("AS beat");
     proxy.set(Link::Open);
     eventually("it sends its first heartbeat", || proxy.is_stalled());
     w.run("-k a -w 2.5 -- true").exits(121);
@@ -186,4 +186,170 @@ fn a_full_server_is_retried_under_wait() {
     let waiter = w.start_until(&format!("{single} -k b -w 25 --events events -- true"), "events");
     w.finish_job("first");
     all_clean([holder, waiter]);
+}
+
+#[test]
+fn a_session_that_was_ended_behind_a_silent_link_is_not_taken_for_released() {
+    for has_schema in [false, true] {
+        let w = World::new(Kind::Postgres);
+        if has_schema {
+            w.run("-k other --once v1 -- true").clean();
+        }
+        let (proxy, url) = w.proxy();
+        let holder = w.hold(&format!("--url {url} -k a"), "first");
+        proxy.set(Link::Stalled);
+        w.ask(crate::faults::TERMINATE);
+        eventually("the session has gone", || w.ask(crate::faults::TERMINATE).is_empty());
+        w.run("-k a -- true").exits(if has_schema { 75 } else { 0 });
+        w.finish_job("first");
+        let job = w.pid("first");
+        eventually("the job has ended", || state(job).is_none());
+        proxy.set(Link::Open);
+        holder.finish().exits(if has_schema { 0 } else { 122 });
+        w.run("-k a -- true").clean();
+    }
+}
+
+#[test]
+fn a_lease_that_was_evicted_behind_a_silent_link_is_not_taken_for_released() {
+    let w = World::new(Kind::Postgres);
+    let (proxy, url) = w.proxy();
+    let holder = w.hold(&format!("--url {url} -k a --ttl 1h --history 1h"), "first");
+    proxy.stall_at("pg_advisory_unlock_all");
+    w.finish_job("first");
+    eventually("its release is on its way", || proxy.is_stalled());
+    w.run("stop --force -k a").clean();
+    assert_eq!(w.run("status --json").clean(), "[]");
+    w.run("-k a -- true").clean();
+    proxy.set(Link::Open);
+    holder.finish().says(122, &["lock lost"]);
+}
+
+#[test]
+fn a_lost_reply_to_a_release_on_a_busy_server_is_no_loss_with_the_schema() {
+    let w = World::new(Kind::Postgres);
+    let (proxy, url) = w.proxy();
+    proxy.lose_reply_to("pg_advisory_unlock_all");
+    w.run(&format!("--url {url} -k a --once v1 -- true")).clean();
+    assert!(proxy.has_lost_the_reply());
+    assert_eq!(w.history("a").len(), 1);
+    w.run("-k a --once v1 -- false").says(0, &["skipped"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_stop_reaches_only_its_key_though_every_holder_has_the_same_pid() {
+    let w = World::new(Kind::Postgres);
+    let start = |key: &str| {
+        let holder = w.start_script(&format!(
+            "exec unshare --pid --fork --mount-proc lockrun -k {key} --ttl 4 -- hold {key}"
+        ));
+        w.pid(key);
+        holder
+    };
+    let (stopped, other) = (start("a"), start("b"));
+    assert_eq!([w.holder_pid("a"), w.holder_pid("b")], [1, 1]);
+    // The request for `a` that would be made if its holder had the same token as that of `b`.
+    let name = "SELECT application_name FROM pg_stat_activity WHERE application_name LIKE 'lockrun % b' AND datname = current_database()";
+    let (name, id) = (w.ask(name), w.run("hash a").clean());
+    let hash = |id: &str| {
+        let text = format!("lockrun stop {} 1 {id}", name.split(' ').nth(1).unwrap());
+        let hash: i64 = w.run(&format!("hash {}", quote(&text))).clean().parse().unwrap();
+        format!("{},{}", (hash >> 32) as i32, hash as i32)
+    };
+    let _request = w.hold(&format!("--shared --raw-key={}", hash(&id)), "request");
+    w.run("stop -k a").clean();
+    stopped.finish().says(122, &["root, pid"]);
+    w.run("-k b -w 1.5 -- true").exits(121);
+    let _request =
+        w.hold(&format!("--shared --raw-key={}", hash(&w.run("hash b").clean())), "real");
+    other.finish().exits(122);
+}
+
+#[test]
+fn pg_stat_statements_does_not_grow_with_runs_or_keys() {
+    let settings = "shared_preload_libraries = pg_stat_statements\npg_stat_statements.track = all";
+    let w = world(settings, |_| {});
+    w.ask("CREATE EXTENSION pg_stat_statements");
+    let entries_after = |round: u32| {
+        for options in ["", "--slots 3", "--once v1 --attempts 2", "--rate 9/1s"] {
+            let options = format!("-k a --ttl {} --label {round} {options}", 30 + round);
+            let holder =
+                w.hold(&format!("-k a --ttl {}", 2 + round), &format!("{round}{}", options.len()));
+            let waiter =
+                w.queue(&format!("{} -- true", options.replace("v1", &format!("v{round}"))), 1);
+            w.finish_job(&format!("{round}{}", options.len()));
+            all_clean([holder, waiter]);
+        }
+        w.script(&format!("for key in $(seq 20); do lockrun -k {round}-$key --ttl 1$key --history 1h -- true; done")).clean();
+        w.ask("SELECT count(*) FROM pg_stat_statements").parse::<u32>().unwrap()
+    };
+    // Which of a few fixed statements a run sends depends on timing.
+    let [_, before, after] = [1, 2, 3].map(entries_after);
+    assert!(after < before + 10, "{before} entries became {after}");
+}
+
+#[test]
+fn waiters_on_many_keys_leave_room_in_a_pool() {
+    let mut w = World::alone(Kind::Postgres);
+    let bouncer = w.postgres().pgbouncer("transaction", 20);
+    w.url = w.url_through(bouncer.port);
+    let keys = ["a", "b", "c"];
+    let holders = keys.map(|key| w.hold(&format!("-k {key}"), key));
+    let wait =
+        |run: usize| w.start(&format!("-k {} -w 60 -v --events events -- true", keys[run % 3]));
+    let crowd: Vec<_> = (0..27).map(wait).collect();
+    eventually("they all wait", || w.read("events").matches("waiting").count() == 27);
+    let sessions = "SELECT count(DISTINCT pid) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock'";
+    // Runs that join the lines of different keys at once may each take the last place.
+    let waiters: u32 = w.ask(sessions).parse().unwrap();
+    assert!((1..=9).contains(&waiters), "{waiters}");
+    keys.into_iter().for_each(|key| w.finish_job(key));
+    holders.into_iter().chain(crowd).for_each(|run| drop(run.finish().exits(0)));
+}
+
+#[test]
+fn of_a_crowd_on_one_host_only_the_first_keeps_asking_for_a_place() {
+    let w = world("log_connections = on", |_| {});
+    let holder = w.hold("-k a", "first");
+    let crowd: Vec<_> = (0..40)
+        .map(|run| w.start(&format!("-k a -w 60 --events events -- work {run} 1")))
+        .collect();
+    eventually("they all wait", || w.read("events").matches("waiting").count() == 40);
+    let connections = || w.postgres().0.log().matches("connection authorized").count();
+    w.run("-k a -w 2 -- true").exits(121);
+    let before = connections();
+    w.run("-k a -w 1 -- true").exits(121);
+    assert!(connections() - before < 20, "{}", connections() - before);
+    w.finish_job("first");
+    all_clean([holder].into_iter().chain(crowd));
+    assert_eq!(w.most_at_once(), 1);
+}
+
+#[test]
+fn another_sessions_text_is_never_read() {
+    let mut w = World::new(Kind::Postgres);
+    w.ask("CREATE DATABASE bytes TEMPLATE template0 ENCODING SQL_ASCII LOCALE 'C'");
+    w.url = w.postgres().url("bytes");
+    w.write("latin.sql", b"SELECT 'caf\xe9', pg_sleep(60)");
+    let _other = w.start_script("PGCLIENTENCODING=SQL_ASCII psql -Xq $LOCKRUN_URL -f latin.sql");
+    let sleepers =
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = 'bytes' AND wait_event = 'PgSleep'";
+    eventually("its query runs", || w.ask(sleepers) == "1");
+    for (name, options) in [("plain", ""), ("recorded", "--once é")] {
+        let holder = w.hold(&format!("-k café --label thé {options}"), name);
+        assert_eq!(w.status("café")["holders"][0]["label"], "thé");
+        assert!(w.run("status").clean().contains("café"));
+        w.run("stop -k café").clean();
+        holder.finish().exits(122);
+    }
+}
+
+#[test]
+fn a_server_that_hides_its_recovery_still_locks() {
+    let w = World::new(Kind::Postgres);
+    w.ask(
+        "CREATE ROLE hosted LOGIN; REVOKE EXECUTE ON FUNCTION pg_last_wal_replay_lsn FROM PUBLIC",
+    );
+    w.run(&format!("--url {} -k a -- true", w.url.replace("postgres@", "hosted@"))).clean();
 }

@@ -2,13 +2,19 @@
 
 use crate::prelude::*;
 
-/// The first code block under a heading.
+/// The code blocks under a heading.
+pub fn blocks(page: &'static str, heading: &str) -> Vec<&'static str> {
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect(heading);
+    let blocks = section.split("```").skip(1).step_by(2);
+    blocks.map(|block| block.split_once('\n').unwrap().1.trim_end()).collect()
+}
+
+pub fn snippet_in(page: &'static str, heading: &str) -> &'static str {
+    blocks(page, heading)[0]
+}
+
 fn snippet(heading: &str) -> &'static str {
-    let section = include_str!("../../docs/recipes.md")
-        .split("\n## ")
-        .find(|section| section.starts_with(heading))
-        .expect(heading);
-    section.split("```").nth(1).unwrap().split_once('\n').unwrap().1.trim_end()
+    snippet_in(include_str!("../../docs/recipes.md"), heading)
 }
 
 fn after(snippet: &'static str, start: &str) -> &'static str {
@@ -16,16 +22,16 @@ fn after(snippet: &'static str, start: &str) -> &'static str {
 }
 
 /// Makes a program that notes each of its runs, and then does `more`.
-fn stand_in(w: &World, name: &str, more: &str) {
+pub fn stand_in(w: &World, name: &str, more: &str) {
     w.write("draft", format!("#!/bin/sh\necho >>{name}.runs ran\n{more}"));
     w.script(&format!("install draft {name}")).clean();
 }
 
-fn runs(w: &World, name: &str) -> usize {
+pub fn runs(w: &World, name: &str) -> usize {
     w.read(&format!("{name}.runs")).lines().count()
 }
 
-fn together(w: &World, count: usize, script: &str) {
+pub fn together(w: &World, count: usize, script: &str) {
     all_clean((0..count).map(|_| w.start_script(script)).collect::<Vec<_>>());
 }
 
@@ -37,6 +43,18 @@ on_every_store! {
         together(&w, 3, &line);
         together(&w, 1, &line);
         assert_eq!(runs(&w, "report.sh"), 1);
+    }
+
+    fn another_host_takes_over_a_cron_job_whose_host_dies(w = World::new) {
+        stand_in(&w, "report.sh", "[ -e first.pid ] || exec hold first");
+        let line = format!("LOCKRUN_TTL=2 exec {}", after(snippet("A crontab"), "* * * "));
+        let dying = w.start_script(&line);
+        w.pid("first");
+        let other = w.start_script(&line);
+        eventually("the other host waits", || w.status("nightly-report")["waiters"] == 1);
+        kill_together(&dying.own_processes());
+        other.finish().clean();
+        assert_eq!(runs(&w, "report.sh"), 2);
     }
 
     fn a_migration_runs_once_per_release(w = World::new) {
@@ -93,11 +111,8 @@ on_every_store! {
     fn the_ci_and_kubernetes_commands_run(w = World::new) {
         stand_in(&w, "deploy.sh", "lockrun status --key staging >/dev/null; [ $? = 75 ]");
         stand_in(&w, "bill.sh", "");
-        let actions = snippet("GitHub Actions");
-        w.script(&format!("GITHUB_ENV=env\n{}", actions.split_once("run: |").unwrap().1.split("- run").next().unwrap())).clean();
-        w.script(&format!("./deploy.sh && . ./env && {}", after(actions, "  run: "))).clean();
-        w.script(after(snippet("GitLab"), "- ")).clean();
+        w.script(after(snippet("One CI step"), "script: ")).clean();
         w.script(&after(snippet("Kubernetes"), "command: ").replace(['[', ']', ','], "")).clean();
-        assert_eq!((runs(&w, "deploy.sh"), runs(&w, "bill.sh")), (2, 1));
+        assert_eq!((runs(&w, "deploy.sh"), runs(&w, "bill.sh")), (1, 1));
     }
 }

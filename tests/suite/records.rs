@@ -12,18 +12,6 @@ fn runs_at(w: &World, zone: &str, utc: &str, period: &str) -> bool {
         == "ran"
 }
 
-/// Puts a record in place with the store's own tools, in the documented format.
-fn plant(w: &World, json: &str) {
-    match w.kind {
-        Kind::Local => w.write("locks/a.once.json", json),
-        Kind::Redis => drop(w.ask(&format!("SET 'lockrun:{{a}}:once' {}", quote(json)))),
-        Kind::Postgres => {
-            w.run("-k other --once x -q -- true").clean();
-            w.ask(&format!("DELETE FROM lockrun.records; INSERT INTO lockrun.records VALUES ('a', 'once', '{json}')"));
-        }
-    }
-}
-
 on_every_store! {
     fn only_a_success_counts(w = World::new) {
         w.run("-k a --once v1 -c 'exit 3'").exits(3);
@@ -36,6 +24,24 @@ on_every_store! {
         assert_eq!(w.status("a")["last_success"]["id"], "v2");
     }
 
+    fn a_job_that_was_told_to_end_has_not_succeeded(w = World::new) {
+        for (signal, send) in [(SIGTERM, Running::signal as fn(&Running, _)), (SIGINT, Running::signal_group), (SIGHUP, Running::signal)] {
+            let job = format!("trap 'exit 0' TERM INT HUP; hold {signal} & wait");
+            let run = w.start_until(&format!("-k a --once v1 -c {}", quote(&job)), &format!("{signal}.pid"));
+            send(&run, signal);
+            w.finish_job(signal.as_str());
+            run.finish().says(0, &["told to end"]);
+        }
+        assert_eq!(w.run("-k a --once v1 -- echo ran").clean(), "ran");
+    }
+
+    fn a_nested_calls_success_and_its_jobs_are_both_kept(w = World::new) {
+        w.run("-k a --once outer -- lockrun -k a --once inner -- true").clean();
+        for id in ["outer", "inner"] {
+            w.run(&format!("-k a --once {id} -- false")).says(0, &["skipped"]);
+        }
+    }
+
     fn eight_hosts_make_the_first_use_together(w = World::new) {
         let start = |host| ["-k a".into(), format!("-k own{host}")].map(|key| w.start(&format!("-q {key} -w 25 --once v1 -- echo ran")));
         let hosts: Vec<_> = (0..8).flat_map(start).collect();
@@ -44,7 +50,7 @@ on_every_store! {
 
     fn the_last_hundred_ids_are_kept_and_no_endless_number(w = World::new) {
         let successes: Vec<_> = (0..300).map(|id| format!(r#"{{"id":"v{id}","at":1700000000000000,"host":"old"}}"#)).collect();
-        plant(&w, &format!(r#"{{"version":1,"successes":[{}]}}"#, successes.join(",")));
+        w.plant("a", "once", &format!(r#"{{"version":1,"successes":[{}]}}"#, successes.join(",")));
         w.run("-k a --once new -- true").clean();
         w.run("-k a --once v200 -- echo ran").says(0, &["2023-11-14T22:13:20Z on old"]);
         assert_eq!(w.run("-k a --once v0 -- echo ran").clean(), "ran");
@@ -52,7 +58,7 @@ on_every_store! {
 
     fn a_record_that_cannot_be_read_runs_nothing(w = World::new) {
         for (record, words) in [("{", "damaged"), (r#"{"version":2}"#, "upgrade lockrun")] {
-            plant(&w, record);
+            w.plant("a", "once", record);
             w.run("-k a --once v1 -- echo ran").says(69, &[words]);
         }
     }

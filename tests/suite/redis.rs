@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 use crate::support::redis::Redis;
-use crate::support::server::{free_port, output};
+use crate::support::server::{Server, free_port, output, program};
 
 fn world(settings: &str) -> World {
     World::on(Store::Redis(Redis::start(settings).settled().into()))
@@ -16,6 +16,35 @@ fn watched(w: &World) -> (Redis, Redis) {
         sentinel.ask("SENTINEL replicas main").contains("master-link-status\nok")
     });
     (replica, sentinel)
+}
+
+/// Three primaries. The world's URL names the first.
+fn cluster(settings: &str) -> (World, [Redis; 3]) {
+    let nodes = [(); 3].map(|()| Redis::start(&format!("cluster-enabled yes\n{settings}")));
+    let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.0.port));
+    output(
+        std::process::Command::new("redis-cli")
+            .args(["--cluster", "create"])
+            .args(&addresses)
+            .arg("--cluster-yes"),
+    );
+    eventually("the cluster is up", || {
+        nodes.iter().all(|node| node.ask("CLUSTER INFO").contains("cluster_state:ok"))
+    });
+    let mut w = World::new(Kind::Local);
+    w.url = nodes[0].url();
+    (w, nodes)
+}
+
+/// Starts to move the slot of the lock `name`, and returns the nodes that it leaves and goes to.
+fn begin_move<'a>(nodes: &'a [Redis; 3], name: &str) -> (String, &'a Redis, &'a Redis) {
+    let slot = nodes[0].ask(&format!("CLUSTER KEYSLOT {name}"));
+    let has_keys = |node: &Redis| node.ask(&format!("CLUSTER COUNTKEYSINSLOT {slot}")) != "0";
+    let owner = nodes.iter().position(has_keys).unwrap();
+    let (from, to) = (&nodes[owner], &nodes[(owner + 1) % 3]);
+    to.ask(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.ask("CLUSTER MYID")));
+    from.ask(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.ask("CLUSTER MYID")));
+    (slot, from, to)
 }
 
 /// The holder lives through two more leases, and keeps others out.
@@ -164,31 +193,14 @@ fn a_holder_displaces_a_predecessor_that_a_snapshot_brings_back() {
 
 #[test]
 fn any_node_of_a_cluster_works_also_while_a_slot_moves() {
-    let nodes = [(); 3].map(|()| Redis::start("cluster-enabled yes"));
-    let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.0.port));
-    output(
-        std::process::Command::new("redis-cli")
-            .args(["--cluster", "create"])
-            .args(&addresses)
-            .arg("--cluster-yes"),
-    );
-    eventually("the cluster is up", || {
-        nodes.iter().all(|node| node.ask("CLUSTER INFO").contains("cluster_state:ok"))
-    });
-    let mut w = World::new(Kind::Local);
-    w.url = nodes[0].url();
+    let (w, nodes) = cluster("");
     w.run("$(seq -f '-k %g' 20) --raw-key 'x}y' --raw-key '{x}y' --raw-key '{}' --once v1 --rate 1/1s -- true").clean();
     let holders =
         [w.hold("-k a -k b -k c --ttl 3", "first"), w.hold("-k s --slots 1 --ttl 3", "second")];
     assert_eq!(w.run("status").clean().lines().count(), 2 + 4);
 
     for (name, options) in [("a", ""), ("s", "--slots 1")] {
-        let slot = nodes[0].ask(&format!("CLUSTER KEYSLOT {name}"));
-        let owner = nodes
-            .iter()
-            .position(|node| node.ask(&format!("CLUSTER COUNTKEYSINSLOT {slot}")) != "0")
-            .unwrap();
-        let (from, to) = (&nodes[owner], &nodes[(owner + 1) % 3]);
+        let (slot, from, to) = begin_move(&nodes, name);
         let is_held = || w.run(&format!("-k {name} {options} -w 3.2 -- true")).exits(121);
         let migrate = |key: &str| {
             assert_ne!(
@@ -196,13 +208,11 @@ fn any_node_of_a_cluster_works_also_while_a_slot_moves() {
                 Some("ERR")
             )
         };
-        to.ask(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.ask("CLUSTER MYID")));
-        from.ask(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.ask("CLUSTER MYID")));
         is_held();
         migrate(&format!("lockrun:{{{name}}}"));
         is_held();
         from.ask(&format!("CLUSTER GETKEYSINSLOT {slot} 100")).lines().for_each(migrate);
-        for node in [to, from, &nodes[(owner + 2) % 3]] {
+        for node in [to, from].into_iter().chain(&nodes) {
             assert_eq!(
                 node.ask(&format!("CLUSTER SETSLOT {slot} NODE {}", to.ask("CLUSTER MYID"))),
                 "OK"
@@ -243,7 +253,7 @@ fn a_waiter_gets_its_place_back_when_the_line_is_deleted() {
     let w = World::new(Kind::Redis);
     let _holder = w.hold("-k a --shared --ttl 1h", "first");
     let _waiter = w.queue("-k a -- true", 1);
-    w.ask("DEL 'lockrun:{a}:line'");
+    assert_eq!(w.ask("DEL 'lockrun:{a}:queue'"), "1");
     eventually("it is in line again", || w.status("a")["waiters"] == 1);
 }
 
@@ -257,4 +267,148 @@ fn doctor_names_an_eviction_policy() {
             && !report.contains("persistence"),
         "{report}"
     );
+}
+
+#[test]
+fn doctor_names_what_a_failover_would_find_lacking() {
+    let w = world("");
+    let sentinel = Redis::sentinel(w.redis());
+    let doctor = || {
+        w.run(&format!("doctor --url redis+sentinel://127.0.0.1:{}/main", sentinel.0.port)).clean()
+    };
+    let report = doctor();
+    assert!(report.contains("no replica") && report.contains("1 of 1 sentinels"), "{report}");
+    assert!(!report.contains("down-after"), "{report}");
+    sentinel.ask("SENTINEL SET main down-after-milliseconds 60000");
+    assert!(doctor().contains("at least 127s, or lower down-after-milliseconds"));
+}
+
+#[test]
+fn every_key_that_a_script_touches_is_declared() {
+    let w = world("");
+    let _monitor = w.start_script("exec redis-cli -u $LOCKRUN_URL MONITOR >monitor");
+    eventually("it is watching", || w.read("monitor") == "OK");
+    for (name, mode, records) in
+        [("first", "", "--once v1 --attempts 2"), ("second", "--slots 1", "--rate 9/1h")]
+    {
+        let holder = w.hold(&format!("-k a -k b --ttl 1 {mode}"), name);
+        let next = w.queue(&format!("-k a {mode} {records} -- true"), 1);
+        w.run("-k a -w 0.5 -- true").exits(121);
+        w.run("status").clean();
+        w.run("stop -k a").clean();
+        holder.finish().exits(122);
+        next.finish().clean();
+    }
+    w.run("acquire -k a --for 1h --owner me").clean();
+    w.run("release -k a --owner me").clean();
+    w.run("forget -k a --all").clean();
+    w.ask("ECHO finished");
+    eventually("it has seen everything", || w.read("monitor").contains("\"finished\""));
+
+    let (log, mut declared, mut checked) = (w.read("monitor"), Vec::new(), 0);
+    for line in log.lines().skip(1) {
+        let (client, command) = line.split_once("] \"").unwrap();
+        let words: Vec<_> = command.trim_end_matches('"').split("\" \"").collect();
+        if client.ends_with(" lua") && !["TIME", "INFO"].contains(&words[0]) {
+            let mut keys = words[1..].iter().filter(|word| word.starts_with("lockrun:{"));
+            assert!(
+                declared.contains(&words[1]) && keys.all(|key| declared.contains(key)),
+                "{line}"
+            );
+            checked += 1;
+        } else if words[0].starts_with("EVAL") {
+            let count: usize = words[2].parse().unwrap();
+            declared = words[3..3 + count].to_vec();
+        }
+    }
+    assert!(checked > 100, "{log}");
+}
+
+#[test]
+fn flushing_scripts_in_a_loop_holds_up_no_wait() {
+    let w = world("user cron on >secret ~lockrun:* +@all -@dangerous");
+    let limited = format!("--url {} -k a --wait 1", w.url.replace("//", "//cron:secret@"));
+    let _flusher =
+        w.start_script("exec redis-cli -u $LOCKRUN_URL -r -1 -i 0.002 SCRIPT FLUSH >/dev/null");
+    let holder = w.hold(&format!("{limited} --ttl 2"), "first");
+    w.run(&format!("{limited} -- true")).exits(121);
+    w.finish_job("first");
+    holder.finish().clean();
+}
+
+#[test]
+fn a_denied_command_is_not_taken_for_a_single_server() {
+    let user = "user cron on >secret ~lockrun:* +@all -@dangerous -cluster";
+    let (mut w, nodes) = cluster(user);
+    w.url = w.url.replace("//", "//cron:secret@");
+    let _holder = w.hold("-k a -k b -k c", "first");
+    for command in ["status", "history"] {
+        w.run(command).says(69, &["denied CLUSTER", "+cluster|slots"]);
+    }
+    assert!(w.run("doctor").clean().contains("+cluster|slots"));
+    assert!(w.run("status -k a").exits(75).stdout.contains("hold"));
+    // Though it may not run INFO either, the very first lease is long enough for a failover.
+    let expiry = w.script(&format!("redis-cli -c -p {} TTL 'lockrun:{{a}}'", nodes[0].0.port));
+    assert!((31..=90).contains(&expiry.clean().parse::<u32>().unwrap()));
+
+    let single = world(user);
+    single.run(&format!("status --url {}", single.url.replace("//", "//cron:secret@"))).clean();
+}
+
+#[test]
+fn records_and_fixed_leases_hold_while_a_slot_moves() {
+    let (w, nodes) = cluster("");
+    let once = |id| w.run(&format!("-k a --once {id} -q -- echo ran")).clean();
+    assert_eq!(once("v1"), "ran");
+    w.run("acquire -k b --for 1h --owner me").clean();
+    begin_move(&nodes, "a");
+    begin_move(&nodes, "b");
+    assert_eq!([once("v1"), once("v2"), once("v2")], ["", "ran", ""]);
+    w.run("-k b -- true").says(75, &["owner me"]);
+}
+
+#[test]
+fn stop_and_once_work_through_twemproxy() {
+    let (mut w, proxy) = (world(""), Server::new());
+    let (listen, server) = (proxy.port, w.port());
+    let pool = format!("  listen: 127.0.0.1:{listen}\n  redis: true\n  hash_tag: \"{{}}\"");
+    proxy.write("pool.yml", format!("main:\n{pool}\n  servers:\n   - 127.0.0.1:{server}:1\n"));
+    let arguments = format!("-c pool.yml -o pool.log -a 127.0.0.1 -s {}", free_port());
+    proxy.launch(&program("nutcracker", "LOCKRUN_TEST_REDIS", []), &arguments);
+    w.url = w.url_through(proxy.port);
+    let holder = w.hold("-k a --ttl 1h", "first");
+    let next = w.queue("-k a --once v1 --rate 1/1h -- echo ran", 1);
+    w.run("stop -k a").clean();
+    holder.finish().says(122, &["lockrun stop"]);
+    assert_eq!(next.finish().exits(0).stdout.trim(), "ran");
+    assert_eq!(w.run("-k a --once v1 -q -- echo ran").clean(), "");
+    w.run("status --connect-timeout 0.5").says(69, &["CLUSTER", "proxy"]);
+}
+
+#[test]
+fn an_evicted_lock_is_restored_from_its_lease_unless_it_is_a_raw_hold() {
+    let w = world("maxmemory 100mb\nmaxmemory-policy volatile-lru");
+    let (named, raw) = (w.hold("-k a --slots 1", "first"), w.hold("--raw-key r --ttl 2", "raw"));
+    w.run("acquire --raw-key f --for 1h --owner me").clean();
+    w.run("acquire -k short --for 0.5").clean();
+    assert_eq!(w.ask("DEL 'lockrun:{a}' r f"), "3");
+    w.run("-k a --slots 1 -- true").says(75, &["held by hold"]);
+    w.run("--raw-key f -- true").says(75, &["owner me"]);
+    raw.finish().says(122, &["evicted"]);
+    w.finish_job("first");
+    named.finish().clean();
+    w.run("release --raw-key f --owner me").clean();
+    eventually("ended leases are swept", || {
+        w.run("status").clean();
+        w.ask("KEYS '*leases'").is_empty()
+    });
+}
+
+#[test]
+fn a_success_is_recorded_on_a_server_that_has_filled_up() {
+    let w = world("");
+    w.run("-k a --once v1 -c 'redis-cli -u $LOCKRUN_URL CONFIG SET maxmemory 1'").clean();
+    w.ask("CONFIG SET maxmemory 0");
+    assert_eq!(w.run("-k a --once v1 -q -- echo ran").clean(), "");
+    assert!(w.run("history -k a --json").clean().contains("\"exit_code\""));
 }

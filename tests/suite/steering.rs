@@ -17,10 +17,33 @@ on_every_store! {
         assert!(!all.to_string().contains("secret"));
 
         let table = w.run("status -k a").exits(75).stdout;
-        let [store, heading, row, success] = table.lines().collect::<Vec<_>>()[..] else { panic!("{table}") };
+        let [store, heading, row, _, _, success] = table.lines().collect::<Vec<_>>()[..] else { panic!("{table}") };
         assert!(store.starts_with(&format!("Store: {}", &w.url[..7])) && success.starts_with("Last success: none"));
         assert_eq!(heading.find("PID"), row.find(&format!("{}  ", holder.pid())));
         eventually("the time held counts up", || w.status("a")["holders"][0]["held_seconds"] == 2);
+    }
+
+    fn status_shows_users_labels_and_who_waits(w = World::new) {
+        let _holder = w.hold("-k a --label 'release 7' --events events", "first");
+        let waiters = [1, 2].map(|place| w.queue(&format!("-k a --label waiter{place} -- true"), place));
+        let (status, user) = (w.status("a"), w.script("id -un").clean());
+        assert!(status["holders"][0]["user"] == user && status["holders"][0]["label"] == "release 7", "{status}");
+        let waiting: Vec<_> = status["waiting"].as_array().unwrap().iter().map(|it| format!("{} {}", it["pid"], it["label"])).collect();
+        assert_eq!(waiting, [0, 1].map(|index| format!("{} \"waiter{}\"", waiters[index].pid(), index + 1)));
+        let table = w.run("status a").exits(75).stdout;
+        assert!(["release 7", "waiter1", "waiter2", &user].iter().all(|word| table.contains(word)), "{table}");
+        w.run("-k a -- true").says(75, &["\"release 7\""]);
+        assert!(w.read("events").lines().all(|event| event.contains(r#""label":"release 7""#)));
+    }
+
+    fn a_stopped_job_gets_its_chosen_signal_and_learns_who_stopped_it(w = World::new) {
+        let holder = w.start_until(&format!("-k a --signal usr1 -- {}", crate::job::TRAPS), "traps.pid");
+        let stopper = w.start("stop a");
+        let by = format!("pid {} on {}", stopper.pid(), w.script("uname -n").clean());
+        eventually("the job has the signal", || w.read("signals") == "10");
+        w.finish_job("traps");
+        stopper.finish().clean();
+        holder.finish().says(122, &[&by]);
     }
 
     fn looking_never_makes_a_lock_busy(w = World::new) {
@@ -77,5 +100,15 @@ on_every_store! {
             assert!(has_line(words), "{words:?} in {report}");
         }
         assert_eq!(w.run("status --json").clean(), "[]");
+    }
+}
+
+on_both_servers! {
+    fn status_shows_a_holder_that_has_stopped_renewing(w = World::new) {
+        let (proxy, url) = w.proxy();
+        let _holder = w.hold(&format!("--url {url} -k a --ttl 6"), "first");
+        assert_eq!(w.status("a")["holders"][0]["overdue"], false);
+        proxy.set(Link::Stalled);
+        eventually("status says so", || w.run("status a").stdout.contains("not renewing, ends in"));
     }
 }

@@ -16,6 +16,7 @@ const KILL_AGAIN: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
+    pub stop_signal: Signal,
     pub grace: Duration,
     pub on_lost: OnLost,
     pub wait_all: bool,
@@ -143,6 +144,8 @@ impl Decider {
             cause: self.cause.clone(),
             signalled: self.is_asked_to_end(now)
                 && self.end_asked.is_some_and(|(signal, _)| signal != SIGHUP),
+            was_told_to_end: self.is_asked_to_end(now)
+                || self.end_asked.is_some_and(|(signal, _)| signal != SIGHUP),
             ran_unprotected: self.ran_unprotected,
             lease: self.lease,
         })
@@ -169,8 +172,8 @@ impl Decider {
     fn on_report(&mut self, now: Moment, report: Report) {
         match report {
             Report::Renewed(lease) => self.on_held(lease),
-            Report::Retaken(lease) => {
-                self.on_lost(now, "the connection closed, and another job may have had the lock before we got it back".into());
+            Report::Retaken(lease, reason) => {
+                self.on_lost(now, reason);
                 self.on_held(lease);
             }
             Report::Dropped if self.rules.on_lost == OnLost::Continue => {}
@@ -187,16 +190,24 @@ impl Decider {
                     self.kill(now);
                 }
             }
+            // Any grace would be spent beside the other's job.
+            Report::Overtaken(reason) => {
+                self.on_lost(now, reason);
+                if self.rules.on_lost != OnLost::Continue {
+                    self.actions.retain(|action| !matches!(action, Action::Send(..)));
+                    self.kill(now);
+                }
+            }
             Report::Trouble(trouble) => {
                 if self.trouble.is_none() {
                     self.actions.push(Action::Narrate(format!("a renewal failed: {trouble}")));
                 }
                 self.trouble = Some(trouble);
             }
-            Report::StopRequested => {
-                self.stop(now, Some(Cause::Asked), Target::Tree);
+            Report::StopRequested(by) => {
+                self.stop(now, Some(Cause::Asked(by.clone())), Target::Tree);
                 // So that `--on-lost retry` does not start it again.
-                self.cause = Some(Cause::Asked)
+                self.cause = Some(Cause::Asked(by))
                     .filter(|_| self.rules.on_lost == OnLost::Retry)
                     .or(self.cause.take());
             }
@@ -285,9 +296,9 @@ impl Decider {
             cause.as_ref().map(|cause| Action::Narrate(format!("stopping the job: {cause}"))),
         );
         self.cause = cause;
-        self.actions.push(Action::Send(target, SIGTERM));
+        self.actions.push(Action::Send(target, self.rules.stop_signal));
         if !self.frozen {
-            // A suspended process would not see the SIGTERM.
+            // A suspended process would not see that signal.
             self.actions.push(Action::Send(Target::Tree, SIGCONT));
         }
     }

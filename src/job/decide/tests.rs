@@ -9,6 +9,7 @@ enum Happening {
     Retaken,
     Dropped,
     Lost,
+    Overtaken,
     StopRequested,
     Signal(Signal, Option<Target>),
     CommandEnds(Exit, bool),
@@ -26,6 +27,7 @@ fn happenings() -> impl Strategy<Value = Vec<(u64, Happening)>> {
         1 => Just(Happening::Retaken),
         2 => Just(Happening::Dropped),
         1 => Just(Happening::Lost),
+        1 => Just(Happening::Overtaken),
         1 => Just(Happening::StopRequested),
         3 => (signal, target).prop_map(|(signal, target)| Happening::Signal(signal, target)),
         2 => (exit, any::<bool>()).prop_map(|(exit, nested_calls)| Happening::CommandEnds(exit, nested_calls)),
@@ -127,7 +129,11 @@ impl World {
                 (self.lease, self.dropped) = (fresh, false);
                 let retaken = matches!(happening, Happening::Retaken);
                 self.has_reason |= retaken;
-                Event::Lock(if retaken { Report::Retaken(fresh) } else { Report::Renewed(fresh) })
+                Event::Lock(if retaken {
+                    Report::Retaken(fresh, "gap".into())
+                } else {
+                    Report::Renewed(fresh)
+                })
             }
             Happening::Dropped => {
                 self.dropped = true;
@@ -138,8 +144,14 @@ impl World {
                 Event::Lock(if matches!(happening, Happening::Lost) {
                     Report::Lost("gone".into())
                 } else {
-                    Report::StopRequested
+                    Report::StopRequested("someone".into())
                 })
+            }
+            Happening::Overtaken => {
+                self.has_reason = true;
+                self.apply(Event::Lock(Report::Overtaken("taken".into())));
+                let may_go_on = self.rules.on_lost == OnLost::Continue;
+                return assert!(self.killed || may_go_on, "a job had grace beside another's");
             }
             Happening::Signal(signal, target) => {
                 self.frozen &= signal != SIGCONT;
@@ -161,7 +173,7 @@ impl World {
             }
             Happening::CommandEnds(..) | Happening::RestEnds => Event::Tick,
         };
-        let must_stop = matches!(event, Event::Lock(Report::Lost(_) | Report::Retaken(_)))
+        let must_stop = matches!(event, Event::Lock(Report::Lost(_) | Report::Retaken(..)))
             && self.rules.on_lost != OnLost::Continue;
         self.apply(event);
         assert!(
@@ -184,7 +196,7 @@ proptest! {
         happenings in happenings(),
     ) {
         let (millis, now) = (Duration::from_millis, Moment::default());
-        let rules = Rules { grace: millis(grace), on_lost, wait_all, time_up_at: max_runtime.map(|limit| now + millis(limit)) };
+        let rules = Rules { stop_signal: SIGTERM, grace: millis(grace), on_lost, wait_all, time_up_at: max_runtime.map(|limit| now + millis(limit)) };
         let lease = Lease { sent: now, ttl: millis(ttl) };
         let mut world = World {
             decider: Decider::new(rules, Some(lease)), rules, now, lease, terminated_at: None, has_reason: false,

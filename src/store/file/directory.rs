@@ -5,11 +5,12 @@ use crate::model::{Error, Key, Result};
 use crate::net::url;
 use crate::sys::{files, user};
 use anyhow::{Context, ensure};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 use std::fmt;
 use std::fs::{File, Metadata};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,10 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 pub const OURS: Mode = Mode::SVTX;
 pub const LOCK_SUFFIX: &str = ".lock";
 pub const TABLE_SUFFIX: &str = ".board";
+pub const WAITERS_SUFFIX: &str = ".waiters";
+pub const LEASES_SUFFIX: &str = ".leases";
+/// Of the files that are read whole.
+pub const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Location {
@@ -63,7 +68,19 @@ impl Location {
         !self.is_local() && self.path.metadata().is_ok_and(|status| status.mode() & 0o002 != 0)
     }
 
-    pub(super) fn is_local(&self) -> bool {
+    pub(super) fn lock_path(&self, key: &Key) -> PathBuf {
+        match key {
+            Key::Raw(path) => path.into(),
+            Key::Name(_) => self.path.join(lock_name(key)),
+        }
+    }
+
+    /// The first waiter for `key` listens to this while a lease or full slots keep it out.
+    pub(super) fn vacancy_wakeup(&self, key: &Key) -> String {
+        format!("{:032x}", Key::digest(&self.path.join(table_name(key)).to_string_lossy()))
+    }
+
+    pub fn is_local(&self) -> bool {
         self.path == Path::new(LOCAL)
     }
 }
@@ -112,6 +129,28 @@ impl Directory {
         }
     }
 
+    /// Opens a directory inside the store's.
+    pub fn open_inner(path: PathBuf) -> Result<Option<Self>> {
+        let open =
+            |handle: File| Ok(Self { status: handle.metadata()?, handle, path: path.clone() });
+        files::open_directory(&path)
+            .and_then(|handle| handle.map(open).transpose())
+            .map_err(failed("open the directory", &path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// In bytes, which grows with the number of its files.
+    pub fn size(&self) -> u64 {
+        self.status.len()
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.handle.sync_all().map_err(failed("write", &self.path))
+    }
+
     pub fn path_of(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
@@ -126,8 +165,13 @@ impl Directory {
     }
 
     /// In a sticky directory, only root and the owners of the file and of the directory may.
-    pub fn may_replace(&self, file: &Metadata) -> bool {
-        !self.is_sticky() || [0, file.uid(), self.status.uid()].contains(&user::id())
+    pub fn may_replace(&self, name: &str) -> bool {
+        let is_closed = |file: Metadata| ![0, file.uid(), self.status.uid()].contains(&user::id());
+        !(self.is_sticky() && self.path_of(name).symlink_metadata().is_ok_and(is_closed))
+    }
+
+    pub fn has_made(&self, name: &str) -> bool {
+        self.path_of(name).symlink_metadata().is_ok_and(has_our_mark)
     }
 
     /// Opens a file that lockrun may write. It must be one that lockrun made.
@@ -148,21 +192,46 @@ impl Directory {
         }
     }
 
+    pub fn read(&self, name: &str) -> Result<Option<String>> {
+        let read = |file: File| {
+            let mut text = String::with_capacity(1024);
+            match file.take(LARGEST_FILE + 1).read_to_string(&mut text)? as u64 {
+                ..=LARGEST_FILE => Ok(text),
+                _ => Err(io::Error::other("it is larger than 1 MiB")),
+            }
+        };
+        let text = self.open_if_present(name)?.map(read).transpose();
+        text.map_err(|error| failed("read", &self.path_of(name))(error))
+    }
+
+    /// It also removes an empty directory that stands in a file's place.
     pub fn remove(&self, name: &str) -> Result<()> {
-        match rustix::fs::unlinkat(&self.handle, name, AtFlags::empty()) {
-            Ok(()) | Err(rustix::io::Errno::NOENT) => Ok(()),
+        let unlink = |flags| rustix::fs::unlinkat(&self.handle, name, flags);
+        let as_directory = |error| match error {
+            Errno::ISDIR => unlink(AtFlags::REMOVEDIR),
+            _ => Err(error),
+        };
+        match unlink(AtFlags::empty()).or_else(as_directory) {
+            Ok(()) | Err(Errno::NOENT) => Ok(()),
             Err(error) => Err(failed("remove", &self.path_of(name))(error.into())),
         }
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
-        let entries = std::fs::read_dir(&self.path).map_err(failed("list", &self.path))?;
+        let entries = match std::fs::read_dir(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(failed("list", &self.path))?,
+        };
         Ok(entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect())
     }
 }
 
 pub fn is_ours(file: &File) -> bool {
-    file.metadata().is_ok_and(|status| status.is_file() && Mode::from(status.mode()).contains(OURS))
+    file.metadata().is_ok_and(has_our_mark)
+}
+
+fn has_our_mark(status: Metadata) -> bool {
+    status.is_file() && Mode::from(status.mode()).contains(OURS)
 }
 
 pub fn encode(text: &str) -> String {
@@ -179,6 +248,24 @@ pub fn stem(key: &Key) -> String {
         Key::Raw(_) => "raw".to_owned(),
     };
     format!("{start}~{:032x}", Key::digest(key.text()))
+}
+
+/// The key of a stem that is not hashed.
+pub fn decode(stem: &str) -> Key {
+    Key::Name(percent_decode_str(stem).decode_utf8_lossy().into())
+}
+
+/// The hash that stands for a key in this stem or file name.
+pub fn hash_in(name: &str) -> Option<&str> {
+    name.split_once('~')?.1.get(..32)
+}
+
+pub fn is_hashed(key: &Key) -> bool {
+    hash_in(&stem(key)).is_some()
+}
+
+pub fn waiters_name(key: &Key) -> String {
+    stem(key) + WAITERS_SUFFIX
 }
 
 pub fn lock_name(key: &Key) -> String {

@@ -1,13 +1,14 @@
-//! A file that holds room on the disk for a record's next version, and then becomes the record.
+//! A file that holds room on the disk for another's next version, and then takes its place.
 
 use super::directory::Directory;
 use crate::sys::files;
-use rustix::fs::OFlags;
+use rustix::fs::{CWD, OFlags};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+pub const DRAFT_SUFFIX: &str = ".new";
 /// More than the runs that can be writing one record at a time.
 const MOST_DRAFTS: u32 = 4096;
 
@@ -20,7 +21,7 @@ pub struct Draft {
 impl Draft {
     pub fn create(directory: &Directory, record: &str) -> io::Result<Self> {
         for number in 0..MOST_DRAFTS {
-            let name = format!("{record}.{number}.new");
+            let name = format!("{record}.{number}{DRAFT_SUFFIX}");
             let own = |file: File| {
                 let path = directory.path_of(&name);
                 (file.try_lock().is_ok() && files::names(&path, &file)).then(|| Self { file, path })
@@ -43,13 +44,14 @@ impl Draft {
         files::names(&self.path, &self.file)
     }
 
-    pub fn commit(self, directory: &Directory, record: &str, text: &str) -> io::Result<()> {
+    pub fn fill(&self, text: &str) -> io::Result<()> {
         self.file.write_all_at(text.as_bytes(), 0)?;
         // Gives back the room that was not needed.
-        self.file.set_len(text.len() as u64)?;
-        self.file.sync_all()?;
-        std::fs::rename(&self.path, directory.path_of(record))?;
-        directory.handle.sync_all()
+        self.file.set_len(text.len() as u64)
+    }
+
+    pub fn rename(self, directory: &Directory, name: &str) -> io::Result<()> {
+        rustix::fs::renameat(CWD, &self.path, &directory.handle, name).map_err(io::Error::from)
     }
 }
 

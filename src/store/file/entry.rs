@@ -2,8 +2,10 @@
 
 use super::directory::{self, Directory, Location};
 use super::failure::failed;
-use super::holder_table::{HolderTable, StoredInfo, Ticket};
-use crate::model::{HolderInfo, Key, Micros, Mode, Result};
+use super::holder_table::{self, HolderTable, StoredInfo, Ticket};
+use super::leases::{self, Leases};
+use super::waiter_table::WaiterTable;
+use crate::model::{HolderInfo, Holding, Key, Micros, Mode, Result};
 use crate::store::Line;
 use crate::store::wakeup::{self, Wakeup};
 use crate::sys::files;
@@ -12,7 +14,7 @@ use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -50,20 +52,28 @@ impl Files {
 enum Obstacle {
     EarlierWaiters,
     Holders,
-    FullSlots,
+    /// Full slots or a fixed lease. The kernel cannot wait for either.
+    NoVacancy,
     SomeoneCutIn,
 }
 
 pub struct Entry {
     files: Arc<Files>,
-    is_raw: bool,
+    store: Location,
+    key: Key,
     is_new: bool,
     mode: Mode,
     ticket: Option<Ticket>,
     obstacle: Obstacle,
     /// A thread that is blocked in the kernel for us.
     blocked: Option<oneshot::Receiver<io::Result<()>>>,
-    slot_wakeup: Option<Wakeup>,
+    vacancy: Option<Wakeup>,
+    /// Says who we are while we wait.
+    waiters: Option<WaiterTable>,
+    has_met_leases: bool,
+    since: Micros,
+    slot: Option<u16>,
+    refreshed: Instant,
     /// Our position in the table and our info, until the disk has room for it.
     unwritten: Option<(u64, StoredInfo)>,
 }
@@ -92,12 +102,18 @@ impl Entry {
         Ok(Self {
             is_new: table.as_ref().is_some_and(is_empty_file),
             files: Arc::new(Files { lock, lock_path, table: table.map(HolderTable), table_path }),
-            is_raw: matches!(key, Key::Raw(_)),
+            store: store.clone(),
+            key: key.clone(),
             mode,
             ticket: None,
             obstacle: Obstacle::Holders,
             blocked: None,
-            slot_wakeup: None,
+            vacancy: None,
+            waiters: None,
+            has_met_leases: false,
+            since: Micros::default(),
+            slot: None,
+            refreshed: Instant::now(),
             unwritten: None,
         })
     }
@@ -108,6 +124,22 @@ impl Entry {
 
     pub fn is_new(&self) -> bool {
         self.is_new
+    }
+
+    pub fn has_met_leases(&self) -> bool {
+        self.has_met_leases
+    }
+
+    pub fn since(&self) -> Micros {
+        self.since
+    }
+
+    pub fn slot(&self) -> Option<u16> {
+        self.slot
+    }
+
+    pub fn has_lock_file(&self) -> bool {
+        files::names(&self.files.lock_path, &self.files.lock)
     }
 
     /// A path that no longer names the file that we have open.
@@ -125,32 +157,67 @@ impl Entry {
             let _ = rustix::fs::futimens(file, &Timestamps { last_access, last_modification });
         };
         // A script or a directory has not been modified, and make or a backup must not think so.
-        touch(lock, if self.is_raw && !is_empty_file(lock) { UTIME_OMIT } else { UTIME_NOW });
+        let is_raw = matches!(self.key, Key::Raw(_));
+        touch(lock, if is_raw && !is_empty_file(lock) { UTIME_OMIT } else { UTIME_NOW });
         if let Some(table) = table {
             touch(&table.0, UTIME_NOW);
-            self.unwritten.take_if(|(position, info)| table.write_info(*position, info).is_ok());
+            self.unwritten
+                .take_if(|(at, info)| holder_table::write_block(&table.0, *at, info).is_ok());
+        }
+        self.refreshed = Instant::now();
+    }
+
+    pub fn refresh_after(&mut self, interval: Duration) {
+        if self.refreshed.elapsed() >= interval {
+            self.refresh();
         }
     }
 
-    pub fn attempt(&mut self, key: &Key, owner: &HolderInfo, line: Line) -> io::Result<Attempt> {
-        let taken = self.blocked.is_none() && self.try_take(key, owner, line)?;
+    pub async fn attempt(&mut self, info: &HolderInfo, line: Line) -> Result<Attempt> {
+        let files = self.files.clone();
+        let cannot_lock = failed("lock", &files.lock_path);
+        let taken = self.blocked.is_none()
+            && self.has_turn(line).map_err(&cannot_lock)?
+            && self.try_take(info).await?;
         if taken {
             self.refresh();
         }
         if self.replaced_path().is_some() {
             return Ok(Attempt::Replaced);
         }
-        match &self.files.table {
+        match &files.table {
             Some(table) if taken => {
-                self.slot_wakeup = None;
-                table.leave_line()?;
+                (self.vacancy, self.waiters) = (None, None);
+                table.leave_line().map_err(cannot_lock)?;
             }
             Some(table) if line == Line::Join && self.ticket.is_none() => {
-                self.ticket = Some(table.join()?);
+                let ticket = table.join().map_err(cannot_lock)?;
+                (self.ticket, self.waiters) = (Some(ticket), self.introduce(ticket.rank(), info));
+            }
+            Some(_) if line == Line::CutIn && self.waiters.is_none() => {
+                self.waiters = self.introduce(0, info);
             }
             _ => {}
         }
         Ok(if taken { Attempt::Taken } else { Attempt::Busy })
+    }
+
+    /// Takes the lock and the slot for a lease if they are free. The lease is past the line already.
+    pub fn guard(mut self, lease: &Holding) -> Result<Option<Self>> {
+        let info = HolderInfo { fixed: None, ..lease.info.clone() };
+        let taken = self.try_lock(&info, |slot| Some(slot) == lease.slot);
+        if !taken.map_err(failed("lock", self.path()))? {
+            return Ok(None);
+        }
+        self.refresh();
+        Ok(Some(self))
+    }
+
+    /// If this fails, we only wait unnamed.
+    fn introduce(&self, rank: u64, info: &HolderInfo) -> Option<WaiterTable> {
+        let directory = Directory::open(&self.store).ok()??;
+        let table = WaiterTable(directory.open_or_add(&directory::waiters_name(&self.key)).ok()?);
+        table.add(rank, info).is_ok().then_some(table)
     }
 
     /// First place is 1.
@@ -165,44 +232,97 @@ impl Entry {
         })
     }
 
-    fn try_take(&mut self, key: &Key, owner: &HolderInfo, line: Line) -> io::Result<bool> {
+    fn has_turn(&mut self, line: Line) -> io::Result<bool> {
         let Files { lock, table, .. } = &*self.files;
-        self.obstacle = Obstacle::Holders;
         match table {
-            Some(table) if line == Line::CutIn => table.cut_in()?,
+            Some(table) if line == Line::CutIn => table.cut_in().map(|()| true),
             Some(table) if table.anyone_ahead(self.ticket)? => {
                 let cut_in = table.has_cut_in()?;
                 self.obstacle =
                     if cut_in { Obstacle::SomeoneCutIn } else { Obstacle::EarlierWaiters };
+                // The next waiter to be first needs the wakeup's address.
+                self.vacancy = None;
                 // The blocked thread may have got the lock for us.
-                return lock.unlock().map(|()| false);
+                lock.unlock().map(|()| false)
             }
-            _ => {}
+            _ => Ok(true),
         }
+    }
+
+    /// Only a holder can make a lease, so leases that are read after taking the lock and the slot
+    /// are all that can be in the way. Where we know of some, a look first spares us taking either.
+    async fn try_take(&mut self, info: &HolderInfo) -> Result<bool> {
+        let files = self.files.clone();
+        let cannot_lock = failed("lock", &files.lock_path);
+        let mut leases = Leases::default();
+        if self.has_met_leases {
+            leases = self.read_leases().await?;
+        }
+        while !leases.exclude(self.mode) {
+            let is_free = |slot| !leases.has_slot(slot);
+            if !self.try_lock(info, is_free).map_err(&cannot_lock)? {
+                return Ok(false);
+            }
+            leases = self.read_leases().await?;
+            if !leases.exclude(self.mode) && !self.slot.is_some_and(|slot| leases.has_slot(slot)) {
+                return Ok(true);
+            }
+            files.table.iter().try_for_each(HolderTable::remove_holder).map_err(&cannot_lock)?;
+        }
+        self.obstacle = Obstacle::NoVacancy;
+        files.lock.unlock().map(|()| false).map_err(cannot_lock)
+    }
+
+    async fn read_leases(&mut self) -> Result<Leases> {
+        let leases = match leases::read(&self.store, &self.key).await {
+            // A raw key needs no access to the store's directory.
+            Err(_) if self.files.table.is_none() && self.store.path().read_dir().is_err() => {
+                Leases::default()
+            }
+            leases => leases?,
+        };
+        self.has_met_leases |= leases.has_directory;
+        Ok(leases)
+    }
+
+    /// Takes the `flock`, and a position in the table.
+    fn try_lock(
+        &mut self,
+        info: &HolderInfo,
+        may_have_slot: impl Fn(u16) -> bool,
+    ) -> io::Result<bool> {
+        let Files { lock, table, .. } = &*self.files;
+        self.obstacle = Obstacle::Holders;
         match if self.mode.is_shared() { lock.try_lock_shared() } else { lock.try_lock() } {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(false),
             Err(TryLockError::Error(error)) => return Err(error),
         }
-        let Some(table) = table else { return Ok(true) };
-        let Some(position) = table.add_holder(self.mode)? else {
-            self.obstacle = Obstacle::FullSlots;
+        let Some(table) = table else {
+            self.since = Micros::local_now();
+            return Ok(true);
+        };
+        let Some(position) = table.add_holder(self.mode, may_have_slot)? else {
+            self.obstacle = Obstacle::NoVacancy;
             return lock.unlock().map(|()| false);
         };
-        let info =
-            StoredInfo { key: key.clone(), since: Micros::local_now(), owner: owner.clone() };
-        self.unwritten = Some((position, info));
+        self.since = Micros::local_now();
+        self.slot = holder_table::slot_at(position);
+        self.unwritten = Some((
+            position,
+            StoredInfo { key: self.key.clone(), since: self.since, info: info.clone() },
+        ));
         Ok(true)
     }
 
     pub async fn wait(&mut self, limit: Duration) -> io::Result<()> {
-        match (&self.obstacle, &self.slot_wakeup) {
+        match (&self.obstacle, &self.vacancy) {
             (Obstacle::SomeoneCutIn, _) => tokio::time::sleep(limit.min(UNANNOUNCED)).await,
-            (Obstacle::FullSlots, Some(wakeup)) => {
+            (Obstacle::NoVacancy, Some(wakeup)) => {
                 drop(timeout(limit.min(UNANNOUNCED), wakeup.received()).await)
             }
-            (Obstacle::FullSlots, None) => {
-                self.slot_wakeup = Some(Wakeup::listen(&self.slot_wakeup_name()))
+            (Obstacle::NoVacancy, None) => {
+                self.vacancy = Some(Wakeup::listen(&self.store.vacancy_wakeup(&self.key)))
             }
             (Obstacle::EarlierWaiters, _) => {
                 let ticket = self.ticket;
@@ -243,10 +363,6 @@ impl Entry {
         self.blocked = None;
         result.map_err(|_| ErrorKind::Interrupted)?
     }
-
-    fn slot_wakeup_name(&self) -> String {
-        format!("{:032x}", Key::digest(&self.files.table_path.to_string_lossy()))
-    }
 }
 
 fn is_empty_file(file: &File) -> bool {
@@ -258,8 +374,8 @@ impl Drop for Entry {
         // The table first: whoever gets the lock next must find our position free.
         let _ = self.files.table.as_ref().map(HolderTable::leave);
         let _ = self.files.lock.unlock();
-        if let (Mode::Slots(_), None) = (self.mode, self.slot_wakeup.take()) {
-            wakeup::send(&self.slot_wakeup_name());
+        if let (Mode::Slots(_), None) = (self.mode, self.vacancy.take()) {
+            wakeup::send(&self.store.vacancy_wakeup(&self.key));
         }
     }
 }

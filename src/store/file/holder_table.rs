@@ -3,8 +3,9 @@
 //! Each holder and each waiter locks one byte of the table's file, so the kernel removes it the
 //! moment its process dies. The file's content only describes the holders.
 
-use crate::model::{Holder, HolderInfo, Key, Micros, Mode};
+use crate::model::{HolderInfo, Holding, Key, Micros, Mode};
 use crate::sys::ranges::{self, Access};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io;
@@ -16,32 +17,42 @@ const POSITIONS: Range<u64> = 0..1 << 20;
 /// Those who cut in share this byte, which is ahead of every ticket.
 const FRONT: u64 = 1 << 32;
 const TICKETS: Range<u64> = FRONT + 1..1 << 62;
-const INFO_SIZE: u64 = 4096;
+const BLOCK_SIZE: u64 = 4096;
 /// A line of up to this length is cheap to count.
 const SHORT_LINE: u64 = 32;
 
-/// One line of JSON at `INFO_SIZE` times the position.
 #[derive(Serialize, Deserialize)]
 pub struct StoredInfo {
     pub key: Key,
     pub since: Micros,
     #[serde(flatten)]
-    pub owner: HolderInfo,
+    pub info: HolderInfo,
 }
 
 #[derive(Clone, Copy)]
 pub struct Ticket(u64);
 
+impl Ticket {
+    /// Counts from 1, since 0 is for those who cut in.
+    pub fn rank(self) -> u64 {
+        self.0 - FRONT
+    }
+}
+
 pub struct HolderTable(pub File);
 
 impl HolderTable {
-    /// The holder's position, or `None` if all the slots are taken.
-    pub fn add_holder(&self, mode: Mode) -> io::Result<Option<u64>> {
+    /// The holder's position, or `None` if all the slots that it may have are taken.
+    pub fn add_holder(
+        &self,
+        mode: Mode,
+        may_have: impl Fn(u16) -> bool,
+    ) -> io::Result<Option<u64>> {
         let positions = match mode {
             Mode::Slots(slots) => 1..2 * u64::from(slots),
             Mode::Exclusive | Mode::Shared => POSITIONS,
         };
-        for position in positions.step_by(2) {
+        for position in positions.step_by(2).filter(|&at| slot_at(at).is_none_or(&may_have)) {
             if ranges::try_set(&self.0, position..position + 1, Access::Exclusive)? {
                 return Ok(Some(position));
             }
@@ -49,10 +60,8 @@ impl HolderTable {
         Ok(None)
     }
 
-    pub fn write_info(&self, position: u64, info: &StoredInfo) -> io::Result<()> {
-        let mut line = serde_json::to_vec(info)?;
-        line.push(b'\n');
-        self.0.write_all_at(&line, position * INFO_SIZE)
+    pub fn remove_holder(&self) -> io::Result<()> {
+        ranges::try_set(&self.0, POSITIONS, Access::Unlocked).map(drop)
     }
 
     pub fn join(&self) -> io::Result<Ticket> {
@@ -125,17 +134,32 @@ impl HolderTable {
     }
 
     /// Leaves out a holder that has yet to write its info.
-    pub fn holders(&self) -> io::Result<Vec<(Key, Holder)>> {
+    pub fn holders(&self) -> io::Result<Vec<(Key, Holding)>> {
         let mut holders = Vec::new();
-        for position in ranges::locked(&self.0, POSITIONS)? {
-            let mut bytes = [0; INFO_SIZE as usize];
-            self.0.read_at(&mut bytes, position.start * INFO_SIZE)?;
-            if let Some(Ok(StoredInfo { key, since, owner })) =
-                serde_json::Deserializer::from_slice(&bytes).into_iter().next()
-            {
-                holders.push((key, Holder::lockrun(owner, since, Micros::local_now())));
+        for Range { start: position, .. } in ranges::locked(&self.0, POSITIONS)? {
+            if let Some(StoredInfo { key, since, info }) = read_block(&self.0, position)? {
+                let slot = slot_at(position);
+                holders.push((key, Holding { info, since, slot, until: None, revision: 0 }));
             }
         }
         Ok(holders)
     }
+}
+
+pub fn slot_at(position: u64) -> Option<u16> {
+    (position % 2 == 1).then_some((position / 2) as u16)
+}
+
+/// Each position has a block of the file, which starts with one line of JSON.
+pub fn write_block(file: &File, position: u64, content: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(content)?;
+    line.push(b'\n');
+    line.truncate(BLOCK_SIZE as usize);
+    file.write_all_at(&line, position * BLOCK_SIZE)
+}
+
+pub fn read_block<T: DeserializeOwned>(file: &File, position: u64) -> io::Result<Option<T>> {
+    let mut bytes = [0; BLOCK_SIZE as usize];
+    file.read_at(&mut bytes, position * BLOCK_SIZE)?;
+    Ok(serde_json::Deserializer::from_slice(&bytes).into_iter().next().and_then(Result::ok))
 }

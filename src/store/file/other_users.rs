@@ -3,11 +3,11 @@
 //! Each user's records are in that user's home. A copy goes beside the locks, as `RECORD.UID`.
 //! Anyone could forge such a copy, so it is never grounds for skipping a job.
 
+use super::catalog::{self, SUCCESSES};
 use super::directory::{Directory, Location};
 use super::draft::Draft;
 use super::failure::failed;
-use super::records::read_file;
-use crate::model::Result;
+use crate::model::{Key, Result};
 use crate::sys::user;
 use std::fs::Permissions;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -20,19 +20,32 @@ pub struct UntrustedRecord {
     pub text: String,
 }
 
-pub fn publish_copy(store: &Location, record: &str, text: &str) -> Result<()> {
+impl Location {
+    /// With a `file://` directory there are none: its users share one record.
+    pub fn successes_of_other_users(&self, key: &Key) -> Result<Vec<UntrustedRecord>> {
+        if !self.is_local() {
+            return Ok(Vec::new());
+        }
+        records(self, &catalog::record_name(key, SUCCESSES))
+    }
+}
+
+/// With no text, removes our copy.
+pub fn update_copy(store: &Location, record: &str, text: Option<&str>) -> Result<()> {
     let (directory, name) = (Directory::create(store)?, format!("{record}.{}", user::id()));
+    let Some(text) = text else { return directory.remove(&name) };
     let publish = || {
         let draft = Draft::create(&directory, &name)?;
         draft.file.set_permissions(Permissions::from_mode(0o644))?;
-        draft.commit(&directory, &name, text)
+        draft.fill(text)?;
+        draft.rename(&directory, &name)
     };
     publish().map_err(failed("write", &directory.path_of(&name)))
 }
 
 /// Other users' copies of a record. The record itself is among them if it is another user's, as
 /// when sudo has kept HOME.
-pub fn records(store: &Location, record: &str) -> Result<Vec<UntrustedRecord>> {
+fn records(store: &Location, record: &str) -> Result<Vec<UntrustedRecord>> {
     let mut found = Vec::new();
     if let Some(shared) = Directory::open(store)? {
         let is_copy = |name: &&String| {
@@ -60,6 +73,6 @@ fn read_unless_owned_by(
 ) -> Option<UntrustedRecord> {
     let path = directory.path_of(name);
     let owner = Some(path.symlink_metadata().ok()?.uid()).filter(|uid| !trusted.contains(uid))?;
-    let text = read_file(directory, name).ok()??;
+    let text = directory.read(name).ok()??;
     Some(UntrustedRecord { user: user::describe(owner), path, text })
 }

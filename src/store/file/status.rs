@@ -1,54 +1,85 @@
-//! Looking at file locks without taking any.
+//! Looking at file locks.
 
-use super::directory::{self, Directory, LOCK_SUFFIX, TABLE_SUFFIX};
+use super::directory::{self, Directory, LEASES_SUFFIX, LOCK_SUFFIX, Location, TABLE_SUFFIX};
 use super::failure::failed;
 use super::holder_table::HolderTable;
-use crate::model::{Holder, HolderInfo, Key, LockState, Micros, Mode, Result};
+use super::leases::{self, Leases};
+use super::waiter_table::WaiterTable;
+use crate::model::{Holder, HolderInfo, Holding, Key, LockState, Micros, Mode, Result};
+use crate::store::Detail;
 use crate::sys::{files, user};
-use percent_encoding::percent_decode_str;
+use rustix::fs::OFlags;
 use std::cell::LazyCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::TryLockError;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-pub fn one(directory: Option<&Directory>, key: &Key) -> Result<LockState> {
-    let mut state = LockState::free(key.clone());
-    let lacks_info = match directory {
-        Some(directory) => read_table(directory, &directory::table_name(key), &mut state)?,
-        None => false,
-    };
-    let path = match key {
-        Key::Raw(path) => Some(PathBuf::from(path)),
-        Key::Name(_) => directory.map(|directory| directory.path_of(&directory::lock_name(key))),
-    };
-    if let Some(path) = path.filter(|_| state.holders.is_empty()) {
-        state.holders = flock_holders(&path, &LazyCell::new(kernel_flocks), lacks_info);
+pub async fn one(store: &Location, key: &Key, detail: Detail) -> Result<LockState> {
+    let (mut state, mut lacks_info) = (LockState::free(key.clone(), Micros::local_now()), false);
+    if let Some(directory) = Directory::open(store)? {
+        lacks_info = read_table(&directory, &directory::table_name(key), &mut state)?;
+        // After the table, so that a hold which becomes a lease meanwhile is not missed.
+        add_leases(leases::read(store, key).await?, &mut state);
+        let name = directory::waiters_name(key);
+        if detail == Detail::Waiters
+            && state.waiters > 0
+            && let Some(table) = directory.open_if_present(&name)?.map(WaiterTable)
+        {
+            state.waiting = table.waiters().map_err(failed("read", &directory.path_of(&name)))?;
+        }
+    }
+    if state.holders.is_empty() {
+        state.holders =
+            flock_holders(&store.lock_path(key), &LazyCell::new(kernel_flocks), lacks_info);
     }
     Ok(state)
 }
 
-pub fn all(directory: &Directory) -> Result<Vec<LockState>> {
-    let names = directory.names()?;
-    let stems = names
-        .iter()
-        .filter_map(|name| name.strip_suffix(TABLE_SUFFIX).or(name.strip_suffix(LOCK_SUFFIX)));
-    let flocks = LazyCell::new(kernel_flocks as _);
-    let look = |stem: &str| {
-        let mut state =
-            LockState::free(Key::Name(percent_decode_str(stem).decode_utf8_lossy().into()));
+pub async fn all(store: &Location) -> Result<Vec<LockState>> {
+    let Some(directory) = Directory::open(store)? else { return Ok(Vec::new()) };
+    let names: HashSet<_> = directory.names()?.into_iter().collect();
+    let suffixes = [TABLE_SUFFIX, LOCK_SUFFIX, LEASES_SUFFIX];
+    let stems =
+        names.iter().filter_map(|name| suffixes.iter().find_map(|it| name.strip_suffix(it)));
+    let (flocks, mut states) = (LazyCell::new(kernel_flocks as _), Vec::new());
+    for stem in stems.collect::<BTreeSet<_>>() {
+        let mut state = LockState::free(directory::decode(stem), Micros::local_now());
+        let [table, lock, leases] = suffixes.map(|suffix| format!("{stem}{suffix}"));
         // Another user's stray file must not hide the other locks.
-        let lacks_info =
-            read_table(directory, &format!("{stem}{TABLE_SUFFIX}"), &mut state).unwrap_or(false);
-        if state.holders.is_empty() {
-            state.holders = flock_holders(
-                &directory.path_of(&format!("{stem}{LOCK_SUFFIX}")),
-                &flocks,
-                lacks_info,
+        let lacks_info = read_table(&directory, &table, &mut state).unwrap_or(false);
+        if names.contains(&leases) {
+            add_leases(
+                leases::read_at(directory.path_of(&leases)).await.unwrap_or_default(),
+                &mut state,
             );
         }
-        state
-    };
-    Ok(stems.collect::<BTreeSet<_>>().into_iter().map(look).filter(LockState::is_in_use).collect())
+        if state.holders.is_empty() {
+            state.holders = flock_holders(&directory.path_of(&lock), &flocks, lacks_info);
+        }
+        states.extend(Some(state).filter(LockState::is_in_use));
+    }
+    Ok(states)
+}
+
+/// For a holder whose own file has gone. Unlike a look, this takes the new file for an instant.
+pub fn is_locked_against(store: &Location, key: &Key, mode: Mode) -> bool {
+    files::open_named(&store.lock_path(key), OFlags::RDONLY).is_ok_and(|file| {
+        let tried = if mode == Mode::Shared { file.try_lock_shared() } else { file.try_lock() };
+        matches!(tried, Err(TryLockError::WouldBlock))
+    })
+}
+
+/// A lease replaces its guards, which have its token.
+fn add_leases(leases: Leases, state: &mut LockState) {
+    let tokens: HashSet<_> = leases.live.iter().map(|lease| &lease.info.token).collect();
+    state.holders.retain(|it| it.holding().is_none_or(|it| !tokens.contains(&it.info.token)));
+    state.holders.extend(leases.live.into_iter().map(|lease| Holder::Lockrun(lease.into())));
+    let unknown = |error| Holder::Foreign { detail: format!("a lease: {error}"), pid: None };
+    state.holders.extend(leases.damaged.into_iter().map(unknown));
+    if let Some(key) = leases.key {
+        state.key = key;
+    }
 }
 
 /// Returns whether a lockrun holds the lock and a full disk has kept it from writing its info.
@@ -59,7 +90,7 @@ fn read_table(directory: &Directory, name: &str, state: &mut LockState) -> Resul
     state.waiters = waiters;
     for (key, holder) in holders {
         state.key = key;
-        state.holders.push(holder);
+        state.holders.push(Holder::Lockrun(holder.into()));
     }
     Ok(state.holders.is_empty()
         && table.has_holder().unwrap_or(false)
@@ -105,7 +136,6 @@ fn flock_holders(path: &Path, flocks: &LazyCell<Flocks>, are_lockruns: bool) -> 
 
 /// Its token is empty, so it cannot be asked to stop.
 fn lockrun_without_info(pid: i32) -> Holder {
-    let (token, host, now) = (String::new(), user::host(), Micros::local_now());
-    let info = HolderInfo { token, host, pid, uid: None, program: None, mode: Mode::Exclusive };
-    Holder::lockrun(info, now, now)
+    let info = HolderInfo { host: user::host(), pid, ..HolderInfo::default() };
+    Holder::Lockrun(Holding { info, since: Micros::local_now(), ..Holding::default() }.into())
 }

@@ -1,13 +1,20 @@
 //! A session that is reopened on demand, and how far it has got with its claim.
 
+use super::advisory::Lock;
+use super::barrier::Barrier;
 use super::connection::Connection;
+use super::ids::LockId;
 use super::label;
-use super::session::{Answer, Session};
+use super::rows::Rows;
+use super::session::{Backend, Commit, Envelope, Scope, Session};
 use super::target::Target;
 use crate::model::{Error, Micros, Result};
-use crate::store::Claim;
+use crate::store::api::Claim;
 use std::rc::Rc;
 use std::time::Duration;
+
+/// The lease of a waiter: how long a silent one keeps its place.
+pub const WAITER_LEASE: Duration = Duration::from_millis(1300);
 
 /// Our place in line for the first key that we do not hold.
 #[derive(Clone, Copy)]
@@ -19,10 +26,17 @@ pub struct Place {
 }
 
 /// What a session has. It all ends with the session.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Progress {
     pub held: usize,
+    /// Under `Mode::Slots`, one for each key that is held.
+    pub slots: Vec<u16>,
+    /// When the last key was granted, once all are held.
+    pub fence: Option<Micros>,
     pub place: Option<Place>,
+    /// The advisory lock was free, but a lease was in the way.
+    pub is_behind_lease: bool,
+    /// A place in line that we no longer need.
     pub spent_ticket: Option<i32>,
 }
 
@@ -30,37 +44,99 @@ pub struct Client {
     pub target: Rc<Target>,
     pub claim: Claim,
     pub progress: Progress,
-    /// For the label, once every key is held.
-    pub since: Option<Micros>,
+    pub waiting_since: Option<Micros>,
+    /// `lockrun.leases` may have rows of ours. They outlast the session.
+    pub may_have_leases: bool,
+    /// The server does not let us ask about its last recovery.
+    pub hides_recovery: bool,
+    scope: Scope,
+    /// Marks our sessions. The token cannot, since several processes may share it.
+    id: String,
     session: Option<Session>,
+    barrier: Barrier,
+    /// Which of the target's hosts was last the primary.
+    host: usize,
     /// A session that broke on our side may live on at the server, with our locks.
     may_have_ghost: bool,
+    /// A call that changes `progress` is under way, or was dropped.
+    is_changing: bool,
 }
 
 impl Client {
-    pub fn new(target: Rc<Target>, claim: Claim) -> Self {
+    pub fn new(target: Rc<Target>, scope: Scope, claim: Claim) -> Self {
+        let id = format!("{:016x}", crate::sys::random::uuid().as_u64_pair().1);
         Self {
             target,
             claim,
             progress: Progress::default(),
-            since: None,
+            waiting_since: None,
+            may_have_leases: false,
+            hides_recovery: false,
+            scope,
+            barrier: Barrier::new(&id),
+            id,
             session: None,
+            host: 0,
             may_have_ghost: false,
+            is_changing: false,
         }
     }
 
+    pub fn locks(&self) -> Vec<Lock> {
+        let mode = self.claim.info.mode;
+        self.claim.keys.iter().map(|key| Lock { id: LockId::of(key), mode }).collect()
+    }
+
+    /// SQL that gives up a place in line that a take left behind.
+    pub fn leave_spent_place(&mut self) -> String {
+        let spent = self.progress.spent_ticket.take().zip(self.locks().pop());
+        spent.map_or(String::new(), |(ticket, lock)| format!("SELECT {}", lock.leave_line(ticket)))
+    }
+
+    pub fn backend(&self) -> Backend {
+        self.session.as_ref().map(|session| session.backend.clone()).unwrap_or_default()
+    }
+
     pub fn is_connected(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| !session.connection.driver.is_closed())
+        self.session.as_ref().is_some_and(Session::is_usable)
+    }
+
+    pub fn holds_all(&self) -> bool {
+        self.is_connected() && self.progress.fence.is_some()
     }
 
     pub async fn disconnected(&mut self) {
-        if let Some(session) = &mut self.session {
+        if let Some(session) = self.session.as_mut().filter(|session| session.is_usable()) {
             session.connection.driver.closed().await;
         }
     }
 
     pub fn abandon(&mut self) {
-        (self.session, self.progress) = (None, Progress::default());
+        self.may_have_ghost |= self.session.take().is_some();
+        (self.progress, self.is_changing) = (Progress::default(), false);
+        self.barrier.disconnect();
+    }
+
+    /// Goes on with a connection to a server that does not have our session.
+    pub fn adopt(&mut self, connection: Connection) {
+        self.abandon();
+        (self.host, self.may_have_ghost) = (connection.host, false);
+        self.session = Some(Session::new(connection, self.scope));
+    }
+
+    /// Until `end_change`, `progress` may be wrong. If that never comes, the next change starts
+    /// again with a new session.
+    pub async fn begin_change(&mut self) -> Result<()> {
+        if self.is_changing {
+            self.abandon();
+        }
+        self.connect().await?;
+        self.is_changing = true;
+        Ok(())
+    }
+
+    pub fn end_change(&mut self) {
+        self.is_changing = false;
     }
 
     /// Afterwards `progress` describes the live session.
@@ -70,28 +146,26 @@ impl Client {
         }
         self.abandon();
         // Boxed, or each call would carry the room for a TLS handshake.
-        let opening = Box::pin(Connection::open(&self.target, self.claim.connect_timeout));
-        let mut session = Session::new(opening.await?);
+        let opening = Connection::open(&self.target, self.claim.connect_timeout, self.host);
+        let mut session = Session::new(Box::pin(opening).await?, self.scope);
+        self.host = session.connection.host;
         if self.may_have_ghost {
-            let end_ghosts = format!(
-                "SELECT pg_terminate_backend(pid) AS answer FROM pg_stat_get_activity(NULL) \
-                 WHERE pid <> pg_backend_pid() AND state <> 'idle' AND query LIKE '{}%'",
-                label::comment_start(&self.claim)
-            );
-            while !session
-                .exchange(&self.claim, self.since, self.claim.ttl, &end_ghosts, "")
-                .await?
-                .is_empty()
-            {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
+            let envelope = self.envelope(self.claim.ttl);
+            end_sessions(&mut session, &envelope, &label::client_mark(&self.id)).await?;
         }
-        (self.session, self.may_have_ghost) = (Some(session), true);
+        (self.session, self.may_have_ghost) = (Some(session), false);
         Ok(())
     }
 
+    /// Ends the sessions of other processes that have our token.
+    pub async fn end_sessions_of_token(&mut self) -> Result<()> {
+        self.connect().await?;
+        let (envelope, mark) = (self.envelope(self.claim.ttl), label::token_mark(&self.claim));
+        end_sessions(self.session()?, &envelope, &mark).await
+    }
+
     /// Never connects: `body` may count on what the session has.
-    pub async fn exchange(&mut self, lease: Duration, body: &str) -> Result<Vec<Answer>> {
+    pub async fn exchange(&mut self, lease: Duration, body: &str) -> Result<Rows> {
         self.exchange_then(lease, body, "").await
     }
 
@@ -100,42 +174,98 @@ impl Client {
         lease: Duration,
         body: &str,
         after: &str,
-    ) -> Result<Vec<Answer>> {
-        let session = self.session.as_mut().ok_or_else(|| Error::broken("the connection broke"))?;
-        session
-            .exchange(&self.claim, self.since, lease, body, after)
-            .await
-            .inspect_err(|_| self.abandon())
+    ) -> Result<Rows> {
+        let envelope = self.envelope(lease);
+        let result = async { self.session()?.exchange(&envelope, body, after).await }.await;
+        self.abandon_if_broken(result)
     }
 
     /// For SQL that needs no lock. It leaves the lease as it was.
-    pub async fn ask(&mut self, body: &str) -> Result<Vec<Answer>> {
+    pub async fn ask(&mut self, body: &str) -> Result<Rows> {
         // A session with progress may be gone, and the caller must hear of that.
         if self.progress.held == 0 && self.progress.place.is_none() {
             self.connect().await?;
         }
-        self.exchange(
-            if self.progress.place.is_some() { super::PRESENCE } else { self.claim.ttl },
-            body,
-        )
-        .await
+        let lease = if self.progress.place.is_some() { WAITER_LEASE } else { self.claim.ttl };
+        self.exchange(lease, body).await
     }
 
-    pub async fn finish(&mut self) -> Result<()> {
-        (self.progress, self.since) = (Progress::default(), None);
-        if let Some(mut session) =
-            self.session.take().filter(|session| !session.connection.driver.is_closed())
-        {
-            session.finish().await?;
-            (self.session, self.may_have_ghost) = (Some(session), false);
+    /// Returns once a failover would keep what has been committed, as far as the server allows.
+    pub async fn replicate(&mut self) -> Result<()> {
+        let Some(Session { connection, backend, .. }) = &mut self.session else {
+            return Err(Error::broken("the connection broke"));
+        };
+        if !backend.is_synchronous {
+            return Ok(());
         }
-        Ok(())
+        let (limit, host) = (self.claim.connect_timeout, connection.host);
+        tokio::select! {
+            passed = self.barrier.pass(&self.target, limit, host, backend) => passed,
+            () = connection.driver.closed() => Err(Error::broken("the connection broke")),
+        }
+    }
+
+    /// Commits `body`, and then lets go of every lock.
+    pub async fn finish_with(&mut self, body: &str, commit: Commit) -> Result<Rows> {
+        let envelope = self.envelope(self.claim.ttl);
+        let result = async { self.session()?.finish_with(&envelope, body, commit).await }.await;
+        let rows = self.abandon_if_broken(result)?;
+        (self.progress, self.is_changing) = (Progress::default(), false);
+        Ok(rows)
+    }
+
+    /// Lets go of every lock.
+    pub async fn finish(&mut self) -> Result<()> {
+        (self.progress, self.is_changing) = (Progress::default(), false);
+        let result = self.session()?.finish().await;
+        self.abandon_if_broken(result)
     }
 
     pub async fn close(&mut self) {
+        if let Some(cancel) = self.barrier.cancellation()
+            && self.connect().await.is_ok()
+        {
+            let _ = self.finish_with(&cancel, Commit::Unflushed).await;
+        }
         let _ = self.finish().await;
         if let Some(session) = self.session.take() {
             session.connection.close().await;
         }
+        self.barrier.close().await;
     }
+
+    fn session(&mut self) -> Result<&mut Session> {
+        let session = self.session.as_mut().filter(|session| session.is_usable());
+        session.ok_or_else(|| Error::broken("the connection broke"))
+    }
+
+    fn abandon_if_broken<T>(&mut self, result: Result<T>) -> Result<T> {
+        if result.is_err() && !self.is_connected() {
+            self.abandon();
+        }
+        result
+    }
+
+    fn envelope(&self, lease: Duration) -> Envelope {
+        let fence = self.progress.fence;
+        Envelope {
+            comment: label::comment(&self.claim, &self.id, fence.or(self.waiting_since)),
+            application_name: label::application_name(&self.claim, fence),
+            lease,
+            lock_timeout: self.claim.ttl,
+        }
+    }
+}
+
+/// Returns when the other sessions whose comment has `mark` have gone.
+async fn end_sessions(session: &mut Session, envelope: &Envelope, mark: &str) -> Result<()> {
+    let end = format!(
+        "SELECT pg_terminate_backend(pid) AS ended FROM pg_stat_get_activity(NULL) \
+         WHERE pid <> pg_backend_pid() AND state <> 'idle' AND CASE WHEN starts_with(query, '/* lockrun ') \
+         THEN strpos(split_part(query, '*/;', 1), '{mark}') > 0 END"
+    );
+    while session.exchange(envelope, &end, "").await?.all("ended").next().is_some() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(())
 }

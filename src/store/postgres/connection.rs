@@ -26,6 +26,8 @@ pub struct Connection {
     client: Client,
     pub driver: Driver,
     pub version: u32,
+    /// Which of the target's hosts it leads to.
+    pub host: usize,
 }
 
 enum Failure {
@@ -41,13 +43,17 @@ impl From<Error> for Failure {
 }
 
 impl Connection {
-    pub async fn open(target: &Target, limit: Duration) -> Result<Self> {
+    /// Tries the host with the index `first`, and then the others in order.
+    pub async fn open(target: &Target, limit: Duration, first: usize) -> Result<Self> {
         let share = target.host_timeout.unwrap_or(limit / target.hosts.len() as u32);
         if let [host] = &target.hosts[..] {
             return within(share, Self::to_suitable(target, host)).await;
         }
-        let attempts = target.hosts.iter().map(|host| async move {
+        let mut hosts: Vec<_> = target.hosts.iter().enumerate().collect();
+        hosts.sort_by_key(|(index, _)| *index != first);
+        let attempts = hosts.into_iter().map(|(index, host)| async move {
             let attempt = within(share, Self::to_suitable(target, host)).await;
+            let attempt = attempt.map(|connection| Self { host: index, ..connection });
             attempt.map_err(|error| Error::new(error.kind, format!("{}: {error}", host.endpoint)))
         });
         let is_refusal = |error: &Error| error.kind == ErrorKind::Refused;
@@ -149,7 +155,7 @@ impl Connection {
             .parameter("server_version")
             .and_then(|text| text.split(|c: char| !c.is_ascii_digit()).next());
         let version = digits.and_then(|digits| digits.parse().ok()).unwrap_or(0);
-        Self { client, driver: Driver::spawn(connection), version }
+        Self { client, driver: Driver::spawn(connection), version, host: 0 }
     }
 
     /// The simple protocol: one round trip for many statements, and nothing for a pooler to track.
@@ -230,7 +236,7 @@ fn query_error(error: &tokio_postgres::Error) -> Error {
         Some("08P01") if text.contains("statement pooling") => {
             Error::refused(format!("{text}; use session or transaction pooling"))
         }
-        Some(code) if code.starts_with("53") => Error::down(text),
+        Some(code) if code.starts_with("53") || code == "55P03" => Error::down(text),
         Some(code)
             if !["08", "57", "40", "25P03", "25P04"]
                 .iter()

@@ -1,6 +1,6 @@
 //! The numbers of advisory locks.
 
-use crate::model::{HolderInfo, Key};
+use crate::model::Key;
 use anyhow::Context;
 use std::fmt;
 
@@ -54,13 +54,9 @@ impl LockId {
         }
     }
 
-    /// Whoever holds this asks that holder to stop.
-    pub fn stop_request(holder: &HolderInfo) -> Self {
-        let hash = Key::hash_of(&format!(
-            "lockrun stop {} {}",
-            super::label::short_token(holder),
-            holder.pid
-        ));
+    /// A lock for lockrun's own use, named by what it is for.
+    pub fn internal(purpose: &str) -> Self {
+        let hash = Key::hash_of(&format!("lockrun {purpose}"));
         Self::Pair((hash >> 32) as i32, hash as i32)
     }
 }
@@ -89,6 +85,8 @@ pub struct Block {
 
 impl Block {
     pub const TICKETS: i32 = 1 << 21;
+    /// Picks the rows of `pg_locks` that hold the `line` of any block.
+    pub const ANY_LINE: &str = "objsubid = 2 AND mode = 'ShareLock' AND objid::int8 & 4194303 = 1";
 
     pub fn of(id: LockId) -> Self {
         let hash = Key::hash_of(&format!("lockrun block {}", id.raw()));
@@ -107,6 +105,10 @@ impl Block {
 
     pub fn first_slot(self) -> i32 {
         self.base + 1024
+    }
+
+    pub fn slot(self, slot: u16) -> LockId {
+        LockId::Pair(self.class, self.first_slot() + i32::from(slot))
     }
 
     /// The ticket of those who cut in. Ordinary tickets count up from it.

@@ -1,107 +1,281 @@
-//! Records as rows of `lockrun.records`.
+//! Records as rows of `lockrun.records`, and logs as rows of `lockrun.logs`.
+//!
+//! Ops become steps for one `DO` block. A run of ops that only read is one step for each table.
 
 use super::client::Client;
-use super::label::decode;
-use super::session::{Answer, only};
-use super::sql::NOW;
-use crate::model::{Error, ErrorKind, Key, Micros, Result};
-use crate::store::{Intent, RecordId};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use super::rows::Rows;
+use super::schema::{self, Schema};
+use super::sql::{self, NOW, decode, encode, literal};
+use crate::model::{Error, Key, Micros, Result};
+use crate::store::api::{Action, Applied, Condition, Entry, Op, Reply};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use std::collections::HashMap;
 
-const TABLE: &str = "CREATE TABLE IF NOT EXISTS lockrun.records (key text, kind text, value text NOT NULL, PRIMARY KEY (key, kind))";
+/// The error by which a release stops before it has let go of anything.
+const CONFLICT: &str = "lockrun will try again, because a record has changed";
 
-const EXISTS: &str = "SELECT to_regclass('lockrun.records') IS NOT NULL AS answer";
+pub fn is_conflict(error: &Error) -> bool {
+    error.to_string().contains(CONFLICT)
+}
 
-/// Fails unless this role can write records. Several hosts may run it at once.
-fn prepare() -> String {
-    format!(
-        "DO $$ BEGIN \
-           IF to_regnamespace('lockrun') IS NULL THEN CREATE SCHEMA lockrun; END IF; \
-           IF to_regclass('lockrun.records') IS NULL THEN {TABLE}; END IF; \
-         EXCEPTION WHEN unique_violation OR duplicate_schema OR duplicate_table OR duplicate_object THEN NULL; END $$; \
-         INSERT INTO lockrun.records SELECT * FROM lockrun.records WHERE false; \
-         UPDATE lockrun.records SET value = value WHERE false"
+pub fn writes_records(ops: &[Op]) -> bool {
+    ops.iter().any(|op| matches!(op.action, Action::Write { .. }))
+}
+
+fn needs_table(op: &Op) -> bool {
+    matches!(
+        op.action,
+        Action::ReadForChange
+            | Action::Write { text: Some(_), .. }
+            | Action::Log { text: Some(_), .. }
     )
 }
 
-pub fn set_up_by_administrator(role: &str) -> String {
-    let role = escape_identifier(role);
-    format!(
-        "CREATE SCHEMA IF NOT EXISTS lockrun; {TABLE}; GRANT USAGE ON SCHEMA lockrun TO {role}; \
-         GRANT SELECT, INSERT, UPDATE ON lockrun.records TO {role};"
-    )
+fn is_on_log(op: &Op) -> bool {
+    matches!(op.action, Action::Log { .. } | Action::Tail(_) | Action::ClearLog)
 }
+
+fn only_reads(op: &Op) -> bool {
+    matches!(op.action, Action::Read | Action::Tail(_))
+}
+
+/// What to do when a `Condition::Is` does not hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnConflict {
+    GoOn,
+    /// With an error for which `is_conflict` is true.
+    Fail,
+}
+
+/// A step's reply, or the server's code and message.
+type Outcome<'a> = Result<&'a RawValue, (String, String)>;
 
 #[derive(Default)]
-pub struct Table {
-    is_writable: bool,
+pub struct Records {
+    /// The stored form of each text that `encode` would store differently, as after an edit by hand.
+    spellings: HashMap<String, String>,
+    has_tried_to_make: bool,
 }
 
-impl Table {
-    pub async fn read(
-        &mut self,
-        client: &mut Client,
-        id: &RecordId,
-        intent: Intent,
-    ) -> Result<(Option<String>, Micros)> {
-        let [key, kind] = identity(id);
-        let select = format!(
-            "SELECT (SELECT value FROM lockrun.records WHERE key = {key} AND kind = {kind}) AS answer, {NOW}"
-        );
-        let sql = match intent {
-            _ if self.is_writable => select,
-            Intent::Change => format!("{}; {select}", prepare()),
-            Intent::Look if only(ask(client, EXISTS).await?)?.is_true(0) => select,
-            Intent::Look => format!("SELECT NULL AS answer, {NOW}"),
+impl Records {
+    /// What a transaction with these ops starts with.
+    pub fn preamble(&self, ops: &[Op]) -> String {
+        if !self.has_tried_to_make && ops.iter().any(needs_table) {
+            schema::make()
+        } else {
+            schema::inspect()
+        }
+    }
+
+    /// Applies `ops` if `condition` is true. It needs `preamble`, and the time in `lockrun.now`.
+    pub fn sql(&self, ops: &[Op], condition: &str, on_conflict: OnConflict) -> String {
+        if ops.is_empty() {
+            return String::new();
+        }
+        let steps = group(ops).into_iter().map(|group| self.step(ops, &group, on_conflict));
+        run_steps(steps.collect(), condition)
+    }
+
+    pub fn replies(&mut self, ops: &[Op], rows: &Rows, role: &str) -> Result<Vec<Result<Reply>>> {
+        if ops.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (schema, groups) = (Schema::read(rows)?, group(ops));
+        self.has_tried_to_make |= ops.iter().any(needs_table);
+        let mut replies = vec![Ok(Reply::Record(None)); ops.len()];
+        for (group, outcome) in groups.iter().zip(outcomes(rows, groups.len())?) {
+            let op = &ops[group[0]];
+            let found = match accept(outcome, &schema, is_on_log(op), needs_table(op), role) {
+                Ok(Some(json)) => self.read(op, json)?.into_iter().map(Ok).collect(),
+                Ok(None) if is_on_log(op) => vec![Ok(Reply::Entries(Vec::new())); group.len()],
+                Ok(None) => Vec::new(),
+                Err(error) => vec![Err(error); group.len()],
+            };
+            group.iter().zip(found).for_each(|(&index, reply)| replies[index] = reply);
+        }
+        Ok(replies)
+    }
+
+    pub async fn apply(&mut self, client: &mut Client, ops: &[Op]) -> Result<Applied> {
+        let steps = self.sql(ops, "true", OnConflict::GoOn);
+        let rows = client.ask(&format!("{}; {}; {steps}", self.preamble(ops), set_now())).await?;
+        let replies = self.replies(ops, &rows, client.target.role())?;
+        if writes_records(ops) {
+            client.replicate().await?;
+        }
+        Ok(Applied { now: rows.one("now")?.time(0), replies })
+    }
+
+    fn step(&self, ops: &[Op], group: &[usize], on_conflict: OnConflict) -> Value {
+        let Op { key, kind, action } = &ops[group[0]];
+        let target = |&index: &usize| {
+            let Op { key, kind, action } = &ops[index];
+            let most = if let Action::Tail(most) = action { *most } else { 0 };
+            json!([stored_key(key), stored_kind(key, kind), most.min(i32::MAX as usize)])
         };
-        let answer = only(ask(client, &sql).await?)?;
-        self.is_writable |= intent == Intent::Change;
-        Ok((answer.text(0).map(decode), answer.time(1)))
+        let targets = || group.iter().map(target).collect::<Value>();
+        let mut step = match action {
+            Action::Read => json!({ "action": "read", "targets": targets() }),
+            Action::Tail(_) => json!({ "action": "tail", "targets": targets() }),
+            Action::ReadForChange => json!({ "action": "read for change" }),
+            Action::ClearLog => json!({ "action": "clear log" }),
+            Action::Write { condition, text, .. } => {
+                let spelling = |text: &str| self.spellings.get(text).cloned();
+                let (condition, expected) = match condition {
+                    Condition::Always => ("always", None),
+                    Condition::Is(old) => {
+                        ("is", old.as_deref().map(|old| spelling(old).unwrap_or(encode(old))))
+                    }
+                    Condition::LacksPrefix(prefix) => ("lacks prefix", Some(encode(prefix))),
+                };
+                json!({
+                    "action": "write", "value": text.as_deref().map(encode), "condition": condition,
+                    "expected": expected, "must_hold": on_conflict == OnConflict::Fail,
+                })
+            }
+            Action::Log { at, id, text, keep, most } => json!({
+                "action": "log", "value": text.as_deref().map(encode), "at": at, "id": encode(id),
+                "keep": keep.as_micros().min(1 << 62) as u64, "most": most,
+                "long_key": Some(encode(key.text())).filter(|name| *name != stored_key(key)),
+            }),
+        };
+        (step["key"], step["kind"]) = (stored_key(key).into(), stored_kind(key, kind).into());
+        step
+    }
+
+    /// The replies to the ops of one step, of which `op` is the first.
+    fn read(&mut self, op: &Op, json: &RawValue) -> Result<Vec<Reply>> {
+        let texts: Vec<Option<String>> = match op.action {
+            Action::Read => parse(json.get())?,
+            Action::ReadForChange | Action::Write { .. } => vec![parse(json.get())?],
+            Action::Log { .. } | Action::ClearLog => return Ok(vec![Reply::Entries(Vec::new())]),
+            Action::Tail(_) => {
+                let logs: Vec<Vec<(Micros, String, String)>> = parse(json.get())?;
+                let entry = |(at, id, text): (_, String, String)| Entry {
+                    at,
+                    id: decode(&id),
+                    text: decode(&text),
+                };
+                let entries = |log: Vec<_>| Reply::Entries(log.into_iter().map(entry).collect());
+                return Ok(logs.into_iter().map(entries).collect());
+            }
+        };
+        let mut remember = |stored: String| {
+            let text = decode(&stored);
+            if encode(&text) == stored {
+                self.spellings.remove(&text);
+            } else {
+                self.spellings.insert(text.clone(), stored);
+            }
+            text
+        };
+        Ok(texts.into_iter().map(|stored| Reply::Record(stored.map(&mut remember))).collect())
     }
 }
 
-pub async fn swap(
-    client: &mut Client,
-    id: &RecordId,
-    old: Option<&str>,
-    new: &str,
-) -> Result<bool> {
-    let ([key, kind], new) = (identity(id), literal(new));
-    let write = match old.map(literal) {
-        Some(old) => format!(
-            "UPDATE lockrun.records SET value = {new} WHERE key = {key} AND kind = {kind} AND value = {old}"
-        ),
-        None => format!(
-            "INSERT INTO lockrun.records VALUES ({key}, {kind}, {new}) ON CONFLICT DO NOTHING"
-        ),
+/// Logs that this role may not read are left out, so that it can still work with its records.
+pub async fn list(client: &mut Client, key: Option<&Key>) -> Result<Vec<(Key, String)>> {
+    let step = |action| json!({ "action": action, "key": key.map(stored_key) });
+    let steps = run_steps(json!([step("list records"), step("list logs")]), "true");
+    let rows = client.ask(&format!("{}; {}; {steps}", schema::inspect(), set_now())).await?;
+    let (schema, mut found) =
+        (Schema::read(&rows)?, Vec::<(String, String, Option<String>)>::new());
+    for (outcome, is_log) in outcomes(&rows, 2)?.into_iter().zip([false, true]) {
+        match accept(outcome, &schema, is_log, false, client.target.role()) {
+            Ok(Some(json)) => found.extend(parse::<Vec<_>>(json.get())?),
+            Err(error) if !(is_log && error.lacks_grant) => return Err(error),
+            _ => {}
+        }
+    }
+    let mut long_keys: HashMap<_, _> =
+        found.iter().filter_map(|(key, _, long)| Some((key.clone(), long.clone()?))).collect();
+    long_keys.extend(key.map(|key| (stored_key(key), encode(key.text()))));
+    let identity = |(stored, kind, _): &(String, String, _)| {
+        let text = decode(long_keys.get(stored).unwrap_or(stored));
+        match kind.strip_prefix("raw-") {
+            Some(kind) => (Key::Raw(text), decode(kind)),
+            None => (Key::Name(text), decode(kind)),
+        }
     };
-    Ok(!ask(client, &format!("{write} RETURNING true AS answer")).await?.is_empty())
+    Ok(found.iter().map(identity).filter(|(it, _)| key.is_none_or(|key| key == it)).collect())
 }
 
-async fn ask(client: &mut Client, sql: &str) -> Result<Vec<Answer>> {
-    client.ask(sql).await.map_err(|error| match error.kind {
-        ErrorKind::Refused => Error::refused(format!(
-            "--once and --rate need the table lockrun.records ({error}); have an administrator run: {}",
-            set_up_by_administrator(client.target.role())
-        )),
-        ErrorKind::Broken | ErrorKind::Down => error,
-    })
+/// Answers `now`.
+pub fn set_now() -> String {
+    format!("SELECT {} AS now", sql::set("now", NOW))
 }
 
-fn identity(id: &RecordId) -> [String; 2] {
-    let kind =
-        if matches!(id.key, Key::Raw(_)) { format!("raw-{}", id.kind) } else { id.kind.clone() };
-    let key = match literal(id.key.text()) {
+/// The indexes of the ops in each step.
+fn group(ops: &[Op]) -> Vec<Vec<usize>> {
+    let indexes: Vec<_> = (0..ops.len()).collect();
+    let runs = indexes.chunk_by(|&one, &next| only_reads(&ops[one]) && only_reads(&ops[next]));
+    let by_table = |run: &[usize]| -> [Vec<usize>; 2] {
+        let (logs, records) = run.iter().partition(|&&index| is_on_log(&ops[index]));
+        [records, logs]
+    };
+    runs.flat_map(by_table).filter(|group| !group.is_empty()).collect()
+}
+
+fn run_steps(steps: Value, condition: &str) -> String {
+    let steps = format!("CASE WHEN {condition} THEN {} ELSE '[]' END", literal(&steps.to_string()));
+    format!(
+        "SELECT {} IS NULL; DO $steps$ {} $steps$; SELECT {} AS replies",
+        sql::set("steps", steps),
+        include_str!("sql/apply_steps.sql").replace("{conflict}", CONFLICT),
+        sql::get("replies")
+    )
+}
+
+fn outcomes(rows: &Rows, steps: usize) -> Result<Vec<Outcome<'_>>> {
+    match rows.one("replies")?.text(0) {
+        "" => Ok(vec![Err(("3F000".into(), "the schema does not exist".into())); steps]),
+        json => serde_json::from_str(json).map_err(damaged),
+    }
+}
+
+/// `None` if the table is missing and the step could do without it.
+fn accept<'a>(
+    outcome: Outcome<'a>,
+    schema: &Schema,
+    is_log: bool,
+    needs_table: bool,
+    role: &str,
+) -> Result<Option<&'a RawValue>> {
+    let need = match is_log {
+        true => "history needs the table lockrun.logs",
+        false => "--once and --rate need the table lockrun.records",
+    };
+    let (code, cause) = match outcome {
+        Ok(json) => return Ok(Some(json)),
+        Err(failure) => failure,
+    };
+    match code.as_str() {
+        "3F000" | "42P01" if !needs_table && schema.new_owner.is_none() => Ok(None),
+        "3F000" | "42P01" | "42501" => Err(schema.refusal(need, &cause, role)),
+        _ if code.starts_with("53") || code == "55P03" => Err(Error::down(cause)),
+        _ => Err(Error::refused(format!("{need} ({cause})"))),
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(damaged)
+}
+
+fn damaged(error: serde_json::Error) -> Error {
+    Error::refused(format!("a table in the schema lockrun is damaged: {error}"))
+}
+
+fn stored_key(key: &Key) -> String {
+    match encode(key.text()) {
         // An index entry may take a third of a page.
-        long if long.len() > 2000 => literal(&format!("md5:{:032x}", Key::digest(id.key.text()))),
-        key => key,
-    };
-    [key, literal(&kind)]
+        long if literal(&long).len() > 2000 => format!("md5:{:032x}", Key::digest(key.text())),
+        short => short,
+    }
 }
 
-/// ASCII, so that it suits a database of any encoding.
-fn literal(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-    escape_literal(&utf8_percent_encode(text, ESCAPED).to_string())
+fn stored_kind(key: &Key, kind: &str) -> String {
+    let prefix = if matches!(key, Key::Raw(_)) { "raw-" } else { "" };
+    format!("{prefix}{}", encode(kind))
 }

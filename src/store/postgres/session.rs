@@ -3,14 +3,23 @@
 //! The open transaction pins a pooled connection to us, and lets the server enforce a lease with
 //! `idle_in_transaction_session_timeout`. Each exchange ends in `COMMIT AND CHAIN`, so that the
 //! transaction stays young and holds up neither vacuum nor an index build.
+//!
+//! No commit here waits for a standby. A backend that does so keeps its locks after its client has
+//! gone, and no timeout ends the wait.
 
 use super::connection::Connection;
-use super::label;
-use crate::model::{Error, Micros, Result};
-use crate::store::{Claim, PgScope};
-use std::str::FromStr;
+use super::rows::{Row, Rows};
+use super::sql::TRACE;
+use crate::model::Result;
 use std::time::Duration;
-use tokio_postgres::SimpleQueryRow;
+
+/// Which advisory locks a session holds between two round trips.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Scope {
+    #[default]
+    Session,
+    Xact,
+}
 
 /// A commit ends transaction-level locks, so session-level ones carry them across each exchange.
 const TO_SESSION: &str = "SELECT CASE
@@ -20,92 +29,162 @@ const TO_SESSION: &str = "SELECT CASE
   ELSE pg_advisory_lock(classid::int4, objid::int4) END
   FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = pg_backend_pid();";
 
-pub struct Session {
-    pub connection: Connection,
-    in_transaction: bool,
+/// Settings are LOCAL throughout, so that nothing is left on a pooled connection.
+const OVERRIDES: &str =
+    "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL statement_timeout = 0;";
+
+/// Starts a transaction that none of the role's own settings can hinder.
+pub fn begin() -> String {
+    format!("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; {OVERRIDES}")
 }
 
-/// A row whose first column is called `answer`.
-pub struct Answer(SimpleQueryRow);
+/// What an exchange says about us, and the limits that it sets.
+pub struct Envelope {
+    pub comment: String,
+    pub application_name: String,
+    /// How long the server waits for the next exchange.
+    pub lease: Duration,
+    /// How long a statement may wait for a lock, such as that of a table.
+    pub lock_timeout: Duration,
+}
 
-impl Answer {
-    pub fn text(&self, column: usize) -> Option<&str> {
-        self.0.try_get(column).ok().flatten()
+/// The server's side of a session, just after its latest commit.
+#[derive(Clone, Default)]
+pub struct Backend {
+    pub pid: i32,
+    /// `sql::TRACE`
+    pub trace: String,
+    /// This role's ordinary commits wait for a standby.
+    pub is_synchronous: bool,
+}
+
+impl Backend {
+    fn columns() -> String {
+        format!(
+            "pg_backend_pid() AS backend, {TRACE}, \
+             current_setting('synchronous_standby_names'), current_setting('synchronous_commit')"
+        )
     }
 
-    pub fn is_true(&self, column: usize) -> bool {
-        self.text(column) == Some("t")
+    fn read(row: Row) -> Self {
+        Self {
+            pid: row.number(0).unwrap_or(0),
+            trace: row.text(1).to_owned(),
+            is_synchronous: !row.text(2).is_empty() && !["off", "local"].contains(&row.text(3)),
+        }
     }
+}
 
-    pub fn number<T: FromStr>(&self, column: usize) -> Option<T> {
-        self.text(column)?.parse().ok()
-    }
+/// How a session's last transaction commits.
+#[derive(Clone, Copy)]
+pub enum Commit {
+    Flushed,
+    /// For what a crash may undo.
+    Unflushed,
+}
 
-    /// Reads `sql::NOW`, which counts from the year 2000.
-    pub fn time(&self, column: usize) -> Micros {
-        const YEAR_2000: Duration = Duration::from_secs(946_684_800);
-        let micros = self.text(column).and_then(|hex| u64::from_str_radix(hex, 16).ok());
-        Micros(micros.unwrap_or(0)) + YEAR_2000
-    }
+pub struct Session {
+    pub connection: Connection,
+    pub backend: Backend,
+    scope: Scope,
+    in_transaction: bool,
+    is_ruined: bool,
 }
 
 impl Session {
-    pub fn new(connection: Connection) -> Self {
-        Self { connection, in_transaction: false }
+    pub fn new(connection: Connection, scope: Scope) -> Self {
+        let backend = Backend::default();
+        Self { connection, backend, scope, in_transaction: false, is_ruined: false }
     }
 
-    /// Commits `body` and runs `after`, in one round trip. The server then waits `lease` for more.
-    /// After an error the session must be dropped.
-    pub async fn exchange(
+    pub fn is_usable(&self) -> bool {
+        !self.is_ruined && !self.connection.driver.is_closed()
+    }
+
+    /// Commits `body` and runs `after`, in one round trip. If `body` fails, its writes are undone
+    /// and the locks are kept.
+    pub async fn exchange(&mut self, envelope: &Envelope, body: &str, after: &str) -> Result<Rows> {
+        let (carry, settle) = match self.scope {
+            Scope::Session => ("", String::new()),
+            Scope::Xact => (
+                TO_SESSION,
+                TO_SESSION.replace("advisory_lock", "advisory_xact_lock")
+                    + " SELECT pg_advisory_unlock_all()",
+            ),
+        };
+        let ending = format!(
+            "SET LOCAL synchronous_commit = local; COMMIT AND CHAIN; {OVERRIDES} \
+             SELECT {}, {}; {after}; {settle}",
+            Backend::columns(),
+            self.settings(envelope)
+        );
+        self.run(envelope, carry, body, &ending).await
+    }
+
+    /// Commits `body`, and then does as `finish`. If `body` fails, the locks are kept.
+    pub async fn finish_with(
         &mut self,
-        claim: &Claim,
-        since: Option<Micros>,
-        lease: Duration,
+        envelope: &Envelope,
         body: &str,
-        after: &str,
-    ) -> Result<Vec<Answer>> {
-        // LOCAL, so that nothing is left on a pooled connection.
-        let mut settings = format!(
-            "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; \
-             SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL application_name = '{}';",
-            lease.as_millis(),
-            label::application_name(claim, since)
+        commit: Commit,
+    ) -> Result<Rows> {
+        let flush = match commit {
+            Commit::Flushed => "local",
+            Commit::Unflushed => "off",
+        };
+        let ending = format!(
+            "SET LOCAL synchronous_commit = {flush}; COMMIT AND CHAIN; {OVERRIDES} \
+             SELECT {}, pg_advisory_unlock_all(); COMMIT",
+            Backend::columns()
         );
-        if self.connection.version >= 17 {
-            settings += " SET LOCAL transaction_timeout = 0;";
-        }
-        let to_xact = || {
-            TO_SESSION.replace("advisory_lock", "advisory_xact_lock")
-                + " SELECT pg_advisory_unlock_all()"
-        };
-        let (carry, settle) = if claim.pg_scope == PgScope::Xact {
-            (TO_SESSION, to_xact())
-        } else {
-            ("", String::new())
-        };
-        let begin = match std::mem::replace(&mut self.in_transaction, true) {
-            true => carry.to_owned(),
-            false => format!("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; {settings}"),
-        };
-        // Without the savepoint, a failed statement would undo the lease and leave the locks.
-        let comment = label::comment(claim);
-        let sql = format!(
-            "{comment} {begin} SAVEPOINT lockrun; {body}; RELEASE lockrun; COMMIT AND CHAIN; {settings} {after}; {settle}"
-        );
-        let rows = self.connection.query(&sql).await?;
-        Ok(rows.into_iter().filter(|row| row.columns()[0].name() == "answer").map(Answer).collect())
+        // If this call is dropped, the server ends the transaction or fails it. We cannot tell which.
+        self.is_ruined = true;
+        let rows = self.run(envelope, "", body, &ending).await?;
+        (self.in_transaction, self.is_ruined) = (false, false);
+        Ok(rows)
     }
 
     /// Lets go of every lock, and of a pooled connection.
     pub async fn finish(&mut self) -> Result<()> {
-        if self.in_transaction {
-            self.connection.query("SELECT pg_advisory_unlock_all(); COMMIT").await?;
-            self.in_transaction = false;
+        if std::mem::take(&mut self.in_transaction) {
+            let unlock = self.connection.query("SELECT pg_advisory_unlock_all(); COMMIT").await;
+            unlock.inspect_err(|_| self.is_ruined = true)?;
         }
         Ok(())
     }
-}
 
-pub fn only(answers: Vec<Answer>) -> Result<Answer> {
-    answers.into_iter().next().ok_or_else(|| Error::refused("the server gave no answer"))
+    async fn run(&mut self, to: &Envelope, carry: &str, body: &str, ending: &str) -> Result<Rows> {
+        let start = match std::mem::replace(&mut self.in_transaction, true) {
+            true => carry.to_owned(),
+            false => format!("{} SELECT {};", begin(), self.settings(to)),
+        };
+        // The comment is a statement of its own, or `pg_stat_statements` would count it as part of
+        // the next. Without the savepoint, a failure would undo the lease and leave the locks.
+        let sql =
+            format!("{}; {start} SAVEPOINT lockrun; {body}; RELEASE lockrun; {ending}", to.comment);
+        let result = self.connection.query(&sql).await;
+        if result.is_err() {
+            self.is_ruined = true;
+            let undo = format!("{}; ROLLBACK TO lockrun", to.comment);
+            self.is_ruined = self.connection.query(&undo).await.is_err();
+        }
+        let rows = Rows(result?);
+        self.backend = Backend::read(rows.one("backend")?);
+        Ok(rows)
+    }
+
+    fn settings(&self, envelope: &Envelope) -> String {
+        let Envelope { application_name, lease, lock_timeout, .. } = envelope;
+        let no_limit = match self.connection.version {
+            17.. => ", set_config('transaction_timeout', '0', true)",
+            _ => "",
+        };
+        format!(
+            "set_config('application_name', '{application_name}', true), \
+             set_config('idle_in_transaction_session_timeout', '{}', true), \
+             set_config('lock_timeout', '{}', true), set_config('row_security', 'on', true){no_limit}",
+            lease.as_millis(),
+            lock_timeout.as_millis()
+        )
+    }
 }

@@ -1,109 +1,169 @@
-//! Taking keys, and waiting in line for them.
+//! Taking keys, and joining the line for the first that is busy.
 
-use super::PRESENCE;
-use super::client::{Client, Place};
-use super::ids::LockId;
-use super::polling::Polling;
-use super::session::only;
-use super::sql::{self, Lock, NOW};
+use super::advisory::{Joining, Lock};
+use super::client::{Client, Place, WAITER_LEASE};
+use super::records::{OnConflict, Records};
+use super::schema::{HIDES_LEASES, Leases, Schema};
+use super::sql::{self, NOW};
+use super::{leases, pause};
 use crate::model::{Mode, Result};
-use crate::net::unless_silent;
-use crate::store::{Line, Take};
-use crate::sys::clock::Moment;
-use std::time::Duration;
+use crate::store::api::{Grant, Line, Op, Take};
 
-/// A blocked statement holds a snapshot, which an index build in the holder's job would wait for.
-const SLICE: Duration = Duration::from_millis(500);
-
-pub fn locks(client: &Client) -> impl Iterator<Item = Lock> {
-    client.claim.keys.iter().map(|key| Lock { id: LockId::of(key), mode: client.claim.owner.mode })
+/// After `Take::Taken`, the client's `may_have_leases` says whether it does have them.
+pub async fn take(
+    client: &mut Client,
+    records: &mut Records,
+    line: Line,
+    ops: &[Op],
+) -> Result<Take> {
+    client.begin_change().await?;
+    let take = attempt(client, records, line, ops).await;
+    if take.is_err() {
+        client.abandon();
+    }
+    client.end_change();
+    take.map_err(|error| pause::fall_back(client, error))
 }
 
-pub async fn take(client: &mut Client, line: Line) -> Result<Take> {
-    client.connect().await?;
-    let (held, place) = (client.progress.held, client.progress.place);
-    let wanted: Vec<_> = locks(client).skip(held).collect();
+async fn attempt(
+    client: &mut Client,
+    records: &mut Records,
+    line: Line,
+    ops: &[Op],
+) -> Result<Take> {
+    let (locks, held, place) = (client.locks(), client.progress.held, client.progress.place);
     // Otherwise we may still be waiting afterwards, and whoever is in line gets a waiter's lease.
     let is_sure = place.is_none_or(|place| place.has_lock);
     // Leaving the line wakes the next waiter. If it cannot get in anyway, the job starts first.
-    let lingers = is_sure && wanted.len() == 1 && client.claim.owner.mode == Mode::Exclusive;
-    let admit = |(index, lock): (usize, &Lock)| match place.filter(|_| index == 0) {
-        None => {
-            format!("CASE WHEN {} THEN {} ELSE false END", lock.line_is_empty(), lock.try_take())
-        }
-        Some(Place { ahead: Some(_), .. }) => "false".into(),
-        Some(Place { ticket, .. }) => {
-            let our_turn =
-                if line == Line::CutIn { "true".into() } else { lock.nobody_has_cut_in() };
-            let (take, leave) =
-                (lock.try_take(), if lingers { "true".into() } else { lock.leave_line(ticket) });
-            format!("CASE WHEN NOT {our_turn} THEN false WHEN {take} THEN {leave} ELSE false END")
-        }
+    let lingers = is_sure && locks.len() == held + 1 && client.claim.info.mode == Mode::Exclusive;
+    let body = format!(
+        "{}; {}; {}; {}; {}",
+        client.leave_spent_place(),
+        records.preamble(ops),
+        // They are from a session that we have lost, and would keep the line from moving.
+        if held == 0 && client.may_have_leases {
+            leases::give_up(&client.claim)
+        } else {
+            String::new()
+        },
+        take_keys(client, line, lingers),
+        records.sql(ops, &format!("{} = ''", sql::get("stopped_at")), OnConflict::GoOn)
+    );
+    let after =
+        if is_sure { String::new() } else { locks[held].shorten_lease_if_in_line(WAITER_LEASE) };
+    client.may_have_leases = true;
+    let rows = client.exchange_then(client.claim.ttl, &body, &after).await?;
+    let (schema, answer) = (Schema::read(&rows)?, rows.one("take")?);
+    let now_held = match answer.text(0) {
+        "" => locks.len(),
+        _ => answer.number(0).unwrap_or(0),
     };
-    let is_old = format!("NOT {}", sql::server_is_young());
+    client.may_have_leases = schema.leases == Leases::Usable && now_held.max(held) > 0;
+    schema.check_leases_are_visible(client.target.role())?;
+    if let Some(paused) = pause::read(client, answer.text(2)) {
+        return client.finish().await.map(|()| paused);
+    }
+    if now_held < held {
+        return client.finish().await.map(|()| Take::Busy { key: 0, place: None });
+    }
+    let progress = &mut client.progress;
+    progress
+        .slots
+        .extend((held..now_held).filter_map(|index| answer.number::<u16>(4 + index - held)));
+    (progress.held, progress.is_behind_lease) = (now_held, !answer.text(3).is_empty());
+    if now_held > held {
+        progress.place = None;
+        progress.spent_ticket = place.filter(|_| lingers).map(|place| place.ticket);
+    }
+    if let Some(&lock) = locks.get(now_held) {
+        let place = if line == Line::StayOut { None } else { queue(client, lock, line).await? };
+        return Ok(Take::Busy { key: now_held, place });
+    }
+    let (fence, slots) = (*progress.fence.get_or_insert(answer.time(1)), progress.slots.clone());
+    client.waiting_since = None;
+    Ok(Take::Taken(Grant {
+        fence,
+        slots,
+        replies: records.replies(ops, &rows, client.target.role())?,
+    }))
+}
+
+/// Answers `take` with the index of the first key that we do not hold, the time, the reason for a
+/// pause, whether a lease was in the way, and the slot of each key that was tried.
+fn take_keys(client: &Client, line: Line, lingers: bool) -> String {
+    let (locks, held, place) = (client.locks(), client.progress.held, client.progress.place);
+    let mut steps = vec![("hidden".to_owned(), format!("NOT {HIDES_LEASES}"))];
+    // A session that has got somewhere has passed this test.
+    if held == 0 && place.is_none() {
+        let reason = sql::set("pause", pause::reason(client));
+        steps.push(("paused".into(), format!("texteq({reason}, '')")));
+    }
+    for (index, &lock) in locks.iter().enumerate() {
+        let step = match place.filter(|_| index == held) {
+            _ if index < held => leases::renew(client, index),
+            None => {
+                format!(
+                    "CASE WHEN {} THEN {} ELSE false END",
+                    lock.line_is_empty(),
+                    take_key(client, index)
+                )
+            }
+            Some(Place { ahead: Some(_), .. }) => "false".into(),
+            Some(Place { ticket, has_lock, .. }) => format!(
+                "CASE WHEN NOT {} THEN false WHEN {} THEN {} ELSE {} END",
+                if line == Line::CutIn { "true".into() } else { lock.nobody_has_cut_in() },
+                take_key(client, index),
+                if lingers { "true".into() } else { lock.leave_line(ticket) },
+                if has_lock { format!("NOT {}", lock.unlock()) } else { "false".into() }
+            ),
+        };
+        steps.push((index.to_string(), step));
+    }
     // A transaction ID is the trace by which a holder that was cut off can tell that we came between.
-    let leave_trace = "txid_current() IS NOT NULL".to_owned();
-    let steps =
-        [is_old].into_iter().chain(wanted.iter().enumerate().map(admit)).chain([leave_trace]);
-    let attempt = format!("SELECT {} AS answer, {NOW}", sql::first_false(steps));
-    let still_waiting =
-        if is_sure { String::new() } else { wanted[0].shorten_lease_if_in_line(PRESENCE) };
-    let answer = only(client.exchange_then(client.claim.ttl, &attempt, &still_waiting).await?)?;
-    let taken = match answer.number::<usize>(0) {
-        Some(0) => return client.finish().await.map(|()| Take::Restarting),
-        Some(passed) => passed - 1,
-        None => wanted.len(),
+    steps.push(("untraced".into(), "txid_current() IS NOT NULL".into()));
+    let mut columns = vec![sql::set("now", NOW), sql::get("pause"), sql::get("behind_lease")];
+    if matches!(client.claim.info.mode, Mode::Slots(_)) {
+        columns.extend((held..locks.len()).map(|index| sql::get(&slot_setting(index))));
+    }
+    let stopped_at = sql::set("stopped_at", sql::first_false(steps));
+    format!("SELECT {stopped_at} AS take, {}", columns.join(", "))
+}
+
+/// True if it took the advisory lock, a slot where one is needed, and the lease.
+fn take_key(client: &Client, index: usize) -> String {
+    let (claim, lock) = (&client.claim, client.locks()[index]);
+    let lease = |slot: &str| {
+        let hold = leases::hold(claim, &claim.keys[index], slot, None);
+        format!("CASE WHEN {hold} THEN true ELSE {} IS NULL END", sql::set("behind_lease", "'yes'"))
     };
-    client.progress.held += taken;
-    client.progress.place = place.filter(|_| taken == 0);
-    client.progress.spent_ticket = place.filter(|_| taken > 0 && lingers).map(|place| place.ticket);
-    let Some(&lock) = wanted.get(taken) else { return Ok(Take::Taken { fence: answer.time(1) }) };
-    let place = if line == Line::StayOut { None } else { queue(client, lock, line).await? };
-    Ok(Take::Busy { key: held + taken, place })
+    lock.try_take(&match lock.mode {
+        Mode::Slots(slots) => {
+            let setting = slot_setting(index);
+            lock.try_any_slot(slots, &setting, &lease(&sql::get(&setting)))
+        }
+        Mode::Exclusive | Mode::Shared => lease("NULL"),
+    })
+}
+
+fn slot_setting(index: usize) -> String {
+    format!("slot_{index}")
 }
 
 async fn queue(client: &mut Client, lock: Lock, line: Line) -> Result<Option<usize>> {
     let before = client.progress.place;
-    let look = before
-        .map_or_else(|| lock.join(line == Line::CutIn), |place| lock.look_ahead(place.ticket));
+    let joining = match (line, client.progress.held) {
+        (Line::CutIn, _) => Joining::AtTheFront,
+        (_, 0) => Joining::AtTheBack,
+        _ => Joining::WithKeysHeld,
+    };
+    let look = before.map_or_else(|| lock.join(joining), |place| lock.look_ahead(place.ticket));
     // If someone has cut in ahead, the lock that our wait may have won is theirs.
     let give_back =
         before.filter(|place| place.ahead.is_none()).map_or(String::new(), |_| lock.give_back());
-    let answer = only(client.exchange(PRESENCE, &format!("{give_back}; {look}")).await?)?;
+    let rows = client.exchange(WAITER_LEASE, &format!("{give_back}; {look}")).await?;
+    let answer = rows.one("ahead")?;
     let (ahead, ticket) = (answer.number(0), before.map(|place| place.ticket).or(answer.number(2)));
     client.progress.place = ticket.map(|ticket| Place { ticket, ahead, has_lock: false });
+    client.waiting_since.get_or_insert(answer.time(3));
     Ok(ticket.and(answer.number::<usize>(1)).map(|ahead| ahead + 1))
-}
-
-/// SQL that gives up a place in line that `take` left behind.
-pub fn tidy_up(client: &mut Client) -> String {
-    let spent = client.progress.spent_ticket.take().zip(locks(client).last());
-    spent.map_or(String::new(), |(ticket, lock)| format!("SELECT {};", lock.leave_line(ticket)))
-}
-
-pub async fn wait(client: &mut Client, limit: Duration, polling: &Polling) -> Result<()> {
-    let Some(lock) = locks(client).nth(client.progress.held) else { return Ok(()) };
-    let until = Moment::now() + limit;
-    while let Some(Place { ticket, ahead, .. }) = client.progress.place {
-        let slice = until.remaining().min(SLICE);
-        let blocked = match ahead {
-            Some(ahead) => {
-                format!("{}; {}", lock.wait_for_ticket(ahead, slice), lock.look_ahead(ticket))
-            }
-            None => format!("{}; {}", lock.wait_for_lock(slice), sql::WAIT_SUCCEEDED),
-        };
-        let answer =
-            only(unless_silent(slice + PRESENCE, client.exchange(PRESENCE, &blocked)).await?)?;
-        let has_lock = answer.is_true(0) && !matches!(lock.mode, Mode::Slots(_));
-        client.progress.place = Some(Place { ticket, ahead: answer.number(0), has_lock });
-        if answer.is_true(0) || until.remaining().is_zero() {
-            return Ok(());
-        }
-    }
-    let pause = polling.pause().min(limit);
-    if client.progress.held == 0 {
-        client.close().await;
-    }
-    tokio::time::sleep(if client.is_connected() { pause.min(SLICE) } else { pause }).await;
-    Ok(())
 }

@@ -4,6 +4,13 @@ use crate::model::Key;
 use percent_encoding::percent_decode_str;
 
 pub const PATTERN: &str = "lockrun:{*";
+const LEASES: &str = "leases";
+/// Its place in `Keys::declared`.
+pub const LEASES_INDEX: usize = 1;
+pub const QUEUE: &str = "queue";
+pub const PRESENT: &str = "present";
+/// The waiters of version 0.1, which would remove ours from it.
+const OLD_LINE: &str = "line";
 
 pub struct Keys {
     pub lock: String,
@@ -28,17 +35,69 @@ impl Keys {
     pub fn beside(&self, suffix: &str) -> String {
         format!("{}{suffix}", self.prefix)
     }
+
+    /// Describes a holder to version 0.1, which reads no leases.
+    pub fn card(&self, token: &str) -> String {
+        self.beside(&format!("holder:{token}"))
+    }
+
+    /// The list that wakes whoever waits behind this token, or with none, the first in line.
+    pub fn wakeup(&self, token: Option<&str>) -> String {
+        self.beside(&token.map_or("wake:first".into(), |token| format!("wake:{token}")))
+    }
+
+    /// What a lock script may touch, in the order that `leases.lua` names them.
+    pub fn declared(&self, token: &str) -> Vec<String> {
+        vec![
+            self.lock.clone(),
+            self.beside(LEASES),
+            self.card(token),
+            self.beside(QUEUE),
+            self.beside(PRESENT),
+            self.wakeup(None),
+            self.wakeup(Some(token)),
+            self.beside(OLD_LINE),
+        ]
+    }
+
+    /// A SCAN pattern for all keys beside the lock.
+    pub fn pattern(&self) -> String {
+        let escape = |c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]);
+        self.prefix.chars().flat_map(escape).chain(['*']).collect()
+    }
 }
 
-/// The lock that a key shows to be in use, if any.
-pub fn lock_in_use(stored: &str) -> Option<Key> {
+/// What a stored key is.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stored {
+    /// It shows that this lock may be in use.
+    Lock(Key),
+    /// A record or a log, with its kind.
+    Record(Key, String),
+}
+
+pub fn classify(stored: &str) -> Option<Stored> {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let (tag, rest) = stored.strip_prefix("lockrun:{")?.split_once('}')?;
     let (key, rest) = match rest.strip_prefix(":raw{").and_then(|raw| raw.split_once('}')) {
         Some((raw, rest)) => (Key::Raw(decode(raw)), rest),
         None => (Key::Name(decode(tag)), rest),
     };
-    (rest.is_empty() || rest == ":line" || rest.starts_with(":holder:")).then_some(key)
+    let suffix = if rest.is_empty() { rest } else { rest.strip_prefix(':')? };
+    match suffix.split(':').next()? {
+        "" | "holder" | LEASES | QUEUE | OLD_LINE => Some(Stored::Lock(key)),
+        PRESENT | "wake" | "waiter" | "bell" => None,
+        _ => Some(Stored::Record(key, suffix.into())),
+    }
+}
+
+pub fn slot_of(key: &str) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hashed_part(key).as_bytes()) % 16384
+}
+
+fn hashed_part(key: &str) -> &str {
+    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
+    tag.filter(|tag| !tag.is_empty()).unwrap_or(key)
 }
 
 fn encode(text: &str) -> String {
@@ -47,15 +106,12 @@ fn encode(text: &str) -> String {
 
 /// A hash tag that falls in the same slot as `raw`.
 fn tag_beside(raw: &str) -> String {
-    let own_tag =
-        raw.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
-    let hashed = own_tag.filter(|tag| !tag.is_empty()).unwrap_or(raw);
+    let hashed = hashed_part(raw);
     if !hashed.contains('}') {
         return hashed.to_owned();
     }
-    let slot = |text: &str| crc16::State::<crc16::XMODEM>::calculate(text.as_bytes()) % 16384;
-    let wanted = slot(hashed);
-    (0u32..).map(|number| number.to_string()).find(|tag| slot(tag) == wanted).unwrap_or_default()
+    let wanted = slot_of(raw);
+    (0u32..).map(|number| number.to_string()).find(|tag| slot_of(tag) == wanted).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -69,8 +125,10 @@ mod tests {
         #[test]
         fn every_key_can_be_told_from_its_stored_name(text in "([%}{:7D]|raw|line){1,8}", raw: bool) {
             let key = if raw { Key::Raw(text) } else { Key::Name(text) };
-            prop_assert_eq!(lock_in_use(&Keys::of(&key).beside("line")), Some(key.clone()));
-            prop_assert_eq!(lock_in_use(&Keys::of(&key).beside("once")), None);
+            let keys = Keys::of(&key);
+            prop_assert_eq!(classify(&keys.beside(QUEUE)), Some(Stored::Lock(key.clone())));
+            prop_assert_eq!(classify(&keys.beside("once")), Some(Stored::Record(key, "once".into())));
+            prop_assert_eq!(classify(&keys.wakeup(None)), None);
         }
     }
 }

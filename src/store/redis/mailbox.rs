@@ -1,52 +1,64 @@
 //! Messages to a holder. It waits for them on a second connection, so that the first stays free to
 //! renew and release.
+//!
+//! Version 0.1 expects the single word "stop", so who asked follows as a second element.
 
 use super::client::Client;
 use super::nodes::{Call, Nodes};
-use super::reply::parse;
-use crate::model::{Holder, Result};
-use crate::net::within;
+use crate::model::Result;
 use crate::store::News;
-use redis::cmd;
 use std::time::Duration;
 
-pub const STOP: &str = "stop";
-pub const LOOK: &str = "look";
+const STOP: &str = "stop";
+const LOOK: &str = "look";
 /// Bounds the time for which a silent connection or a deposed primary can swallow mail.
-const LISTEN: Duration = Duration::from_secs(30);
+const LISTEN: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-pub async fn post(client: &mut Client, holder: &Holder, message: &str) -> Result<()> {
-    let Some(mailbox) = holder.owner().map(|owner| key(&owner.token)) else { return Ok(()) };
-    client
-        .call(&mailbox, cmd("EVAL").arg(include_str!("post.lua")).arg(1).arg(&mailbox).arg(message))
-        .await
+pub async fn ask_to_stop(client: &mut Client, token: &str, by: &str) -> Result<()> {
+    post(client, token, &[STOP, by]).await
 }
 
-pub async fn has_stop(client: &mut Client, token: &str) -> Result<bool> {
-    let mail: Option<String> = client.call(&key(token), cmd("LPOP").arg(key(token))).await?;
-    Ok(mail.is_some_and(|message| message == STOP))
+/// Tells a holder to look at its lock now.
+pub async fn ask_to_look(client: &mut Client, token: &str) -> Result<()> {
+    post(client, token, &[LOOK]).await
 }
 
-pub async fn next(mut nodes: Nodes, token: String) -> News {
-    let pop = [Call {
-        key: key(&token),
-        command: cmd("BLPOP").arg(key(&token)).arg(LISTEN.as_secs()).clone(),
-    }];
+async fn post(client: &mut Client, token: &str, message: &[&str]) -> Result<()> {
+    client.call(Call::eval(include_str!("lua/post.lua"), &key(token), message)).await
+}
+
+/// Takes the mail that has come.
+pub async fn check(client: &mut Client, token: &str) -> Result<Option<News>> {
+    let calls = [Call::on("LPOP", &key(token)), Call::new("LINDEX", &key(token), -1)];
+    let (message, last): (Option<String>, _) = client.run_once(&calls, Duration::ZERO).await?;
+    Ok(message.map(|message| news(&message, last)))
+}
+
+pub async fn listen(nodes: Nodes, token: String) -> News {
+    let mut client = Client::new(nodes, LISTEN);
+    let calls =
+        [Call::new("BLPOP", &key(&token), LISTEN.as_secs()), Call::new("LINDEX", &key(&token), -1)];
     loop {
-        let mail = within(LISTEN + Duration::from_secs(2), async {
-            // Asked here, where it delays nothing, so that renewals know where else to turn.
-            nodes.primaries().await?;
-            parse::<Option<(String, String)>>(nodes.run(&pop).await?.remove(0))
-        });
-        match mail.await {
-            Ok(Some((_, message))) if message == STOP => return News::StopRequested,
-            Ok(Some(_)) => return News::Doubt,
-            Ok(None) => {}
+        match client.run_once::<(Option<(String, String)>, _)>(&calls, LISTEN).await {
+            Ok((Some((_, message)), last)) => return news(&message, last),
+            Ok((None, _)) => {}
+            // Some proxies refuse BLPOP, so this also serves as a poll.
             Err(_) => {
-                nodes = nodes.elsewhere();
-                tokio::time::sleep(Duration::from_millis(500)).await;
+                tokio::time::sleep(RETRY_PAUSE).await;
+                if let Ok(Some(news)) = check(&mut client, &token).await {
+                    return news;
+                }
             }
         }
+    }
+}
+
+fn news(message: &str, last: Option<String>) -> News {
+    let by = last.filter(|last| last != STOP && last != LOOK);
+    match message {
+        STOP => News::StopRequested(by.unwrap_or_else(|| "an older lockrun".into())),
+        _ => News::Doubt,
     }
 }
 

@@ -1,20 +1,24 @@
 //! Getting each command to the right server: through Sentinel, a cluster's redirections, or a
 //! demoted primary.
 
-use super::connection::Connection;
+use super::cluster::{self, Layout};
+use super::keys::slot_of;
+use super::pool::{Pool, Source};
 use super::reply::{REPLICA, checked, error_text, parse};
-use super::sentinels::Sentinels;
+use super::sentinels::{self, Poll};
 use super::target::Target;
 use crate::model::{Error, Result};
 use crate::net::Endpoint;
-use futures_util::future::select_all;
 use redis::{Cmd, InfoDict, Value, cmd};
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 const MOST_HOPS: usize = 8;
+/// For slow sentinels, when we know a primary to fall back on.
+const SENTINEL_TIMEOUT: Duration = Duration::from_secs(3);
+/// Longer than any caller waits.
+const NO_LIMIT: Duration = Duration::from_secs(86_400);
 
 /// A command and the key that decides where it goes.
 #[derive(Clone)]
@@ -23,72 +27,112 @@ pub struct Call {
     pub command: Cmd,
 }
 
+impl Call {
+    /// For a command whose first argument is its key.
+    pub fn new(name: &str, key: &str, rest: impl redis::ToRedisArgs) -> Self {
+        Self { key: key.to_owned(), command: cmd(name).arg(key).arg(rest).clone() }
+    }
+
+    pub fn on(name: &str, key: &str) -> Self {
+        Self::new(name, key, None::<u8>)
+    }
+
+    /// For a script that has one key.
+    pub fn eval(script: &str, key: &str, args: impl redis::ToRedisArgs) -> Self {
+        Self {
+            key: key.to_owned(),
+            command: cmd("EVAL").arg(script).arg(1).arg(key).arg(args).clone(),
+        }
+    }
+}
+
 /// What has been learnt about the servers. It outlives the connections.
 #[derive(Clone, Default)]
 struct Map {
-    /// Where a key goes unless it has been redirected.
+    /// Where a key goes if nothing below says otherwise.
     home: Option<Endpoint>,
-    routes: HashMap<String, Endpoint>,
-    /// All nodes of the cluster, to ask when the known ones fail. Copies of the map share them.
-    spares: Rc<RefCell<Vec<Endpoint>>>,
+    is_cluster: Option<bool>,
+    /// Empty if the user may not ask.
+    layout: Option<Rc<Layout>>,
+    moved: HashMap<u16, Endpoint>,
+    /// The cluster's nodes, or the sentinels, to ask when the known servers fail.
+    spares: Vec<Endpoint>,
+    /// How many replicas the sentinels know of.
+    watched_replicas: usize,
+    /// A call has failed since the sentinels were asked.
+    is_stale: bool,
+    waits_for_sentinels: bool,
     /// Set once a primary has answered. From then on, a replica means that there was a failover.
     follows_primary: bool,
 }
 
 pub struct Nodes {
-    target: Rc<Target>,
+    pub pool: Pool,
     map: Map,
-    connections: HashMap<Endpoint, Connection>,
-    sentinels: Sentinels,
 }
 
 impl Nodes {
     pub fn new(target: Rc<Target>) -> Self {
-        Self {
-            target,
-            map: Map::default(),
-            connections: HashMap::new(),
-            sentinels: Sentinels::default(),
-        }
+        Self { pool: Pool::new(target), map: Map::default() }
     }
 
     /// The same knowledge, with no connections yet.
     pub fn fresh(&self) -> Self {
-        Self { map: self.map.clone(), ..Self::new(self.target.clone()) }
+        Self { map: self.map.clone(), ..Self::new(self.pool.target.clone()) }
     }
 
-    /// Like `fresh`, but starting over: from any node of the cluster, or else from the URL.
+    /// Like `fresh`, but starting over: from the sentinels, any node of the cluster, or the URL.
     pub fn elsewhere(&self) -> Self {
         let mut nodes = self.fresh();
-        // Slow sentinels must be waited for, yet dead ones must not keep us from the primary.
-        if self.target.service.is_none() || fastrand::bool() {
-            nodes.map.home = fastrand::choice(self.map.spares.borrow().iter()).cloned();
-            nodes.map.routes.clear();
+        let map = &mut nodes.map;
+        (map.is_stale, map.layout, map.moved) = (true, None, HashMap::new());
+        if self.has_sentinels() {
+            // Slow sentinels must be waited for, yet dead ones must not keep us from the primary.
+            map.waits_for_sentinels = fastrand::bool();
+        } else {
+            map.home = fastrand::choice(&map.spares).cloned();
         }
         nodes
     }
 
-    pub fn target(&self) -> &Target {
-        &self.target
+    pub fn has_sentinels(&self) -> bool {
+        self.pool.target.service.is_some()
     }
 
-    pub fn follow_primary(&mut self) {
+    /// False until a server has said so.
+    pub fn is_cluster(&self) -> bool {
+        self.map.is_cluster == Some(true)
+    }
+
+    /// Takes in whether a primary that has just answered is part of a cluster, or else asks it.
+    pub async fn note_primary(&mut self, node: &Endpoint, is_cluster: Option<bool>) -> Result<()> {
         self.map.follows_primary = true;
+        self.map.is_cluster = self.map.is_cluster.or(is_cluster);
+        if self.map.is_cluster.is_none() {
+            self.map.is_cluster =
+                Some(cluster::is_member(&mut self.pool, node).await? == Some(true));
+        }
+        if self.is_cluster() && self.map.layout.is_none() {
+            let layout = Layout::ask(&mut self.pool, node).await?;
+            self.adopt(layout.unwrap_or_default());
+        }
+        Ok(())
     }
 
-    pub fn node_of(&self, key: &str) -> Endpoint {
-        self.map
-            .routes
-            .get(key)
-            .or(self.map.home.as_ref())
-            .unwrap_or(&self.target.endpoints[0])
-            .clone()
+    pub fn home(&self) -> Endpoint {
+        self.map.home.as_ref().unwrap_or(&self.pool.target.endpoints[0]).clone()
+    }
+
+    fn node_of(&self, key: &str) -> Endpoint {
+        let slot = slot_of(key);
+        let listed = || Some(&self.map.layout.as_ref()?.shard_of(slot)?.primary);
+        self.map.moved.get(&slot).or_else(listed).cloned().unwrap_or_else(|| self.home())
     }
 
     /// One reply for each call. Calls to one node share a round trip.
-    pub async fn run(&mut self, calls: &[Call]) -> Result<Vec<Value>> {
-        self.consult_sentinels().await?;
-        let mut replies = vec![Value::Nil; calls.len()];
+    pub async fn run(&mut self, calls: &[Call]) -> Result<Vec<(Value, Source)>> {
+        self.find_primary().await?;
+        let mut replies = vec![None; calls.len()];
         let mut pending: Vec<(usize, Option<Endpoint>)> =
             (0..calls.len()).map(|index| (index, None)).collect();
         for _ in 0..MOST_HOPS {
@@ -101,146 +145,143 @@ impl Nodes {
                 let with_asking = |&(index, asking): &(usize, bool)| {
                     asking.then(|| cmd("ASKING")).into_iter().chain([calls[index].command.clone()])
                 };
-                let mut received = self
-                    .send(&node, batch.iter().flat_map(with_asking).collect())
-                    .await?
-                    .into_iter();
+                let commands = batch.iter().flat_map(with_asking).collect();
+                let (received, source) = self.pool.send(&node, commands).await?;
+                let mut received = received.into_iter();
                 for (index, asking) in batch {
                     let reply = received.nth(asking.into()).unwrap_or(Value::Nil);
                     match error_text(&reply).unwrap_or_default().split(' ').collect::<Vec<_>>()[..]
                     {
                         ["MOVED", _, to] => {
-                            self.map.routes.insert(calls[index].key.clone(), endpoint(to, &node)?);
+                            let slot = slot_of(&calls[index].key);
+                            self.map.moved.insert(slot, cluster::redirection(to, &node)?);
+                            // The layout is out of date, and is read again after the next write.
+                            (self.map.is_cluster, self.map.layout) = (Some(true), None);
                             pending.push((index, None));
                         }
-                        ["ASK", _, to] => pending.push((index, Some(endpoint(to, &node)?))),
+                        ["ASK", _, to] => {
+                            pending.push((index, Some(cluster::redirection(to, &node)?)))
+                        }
                         ref words if words.iter().any(|word| word.contains(REPLICA)) => {
                             self.leave_replica(&node, reply).await?;
                             pending.push((index, None));
                         }
-                        _ => replies[index] = reply,
+                        _ => replies[index] = Some((reply, source.clone())),
                     }
                 }
             }
             if pending.is_empty() {
-                return Ok(replies);
+                return Ok(replies.into_iter().flatten().collect());
             }
         }
         Err(Error::down("the servers keep sending us to one another"))
     }
 
-    pub async fn send(&mut self, node: &Endpoint, commands: Vec<Cmd>) -> Result<Vec<Value>> {
-        // Out of the map meanwhile, so that a call that is dropped midway takes the connection with it.
-        let mut connection = self.check_out(node).await?;
-        let replies = connection.send(commands).await?;
-        self.connections.insert(node.clone(), connection);
-        Ok(replies)
-    }
-
-    pub async fn ask(&mut self, node: &Endpoint, command: &Cmd) -> Result<Value> {
-        Ok(self.send(node, vec![command.clone()]).await?.remove(0))
-    }
-
-    /// Waits until one replica has all that we wrote to `node`, but no longer than `limit`.
-    pub async fn await_replica(&mut self, node: &Endpoint, limit: Duration) -> Result<()> {
-        let mut connection = self.check_out(node).await?;
-        let nudge = connection.nudge();
-        let late = async {
-            tokio::time::sleep(limit + Duration::from_millis(1)).await;
-            nudge.await;
-            std::future::pending().await
-        };
-        tokio::select! {
-            waited = connection.send(vec![cmd("WAIT").arg(1).arg(limit.as_millis() as u64).clone()]) => drop(waited?),
-            () = late => {}
+    /// Every primary. The inner error is a cluster's refusal to list them.
+    pub async fn primaries(&mut self) -> Result<Result<Vec<Endpoint>>> {
+        self.find_primary().await?;
+        let home = self.home();
+        match Layout::ask(&mut self.pool, &home).await? {
+            Ok(layout) => {
+                let primaries = layout.shards.iter().map(|shard| shard.primary.clone()).collect();
+                self.adopt(layout);
+                Ok(Ok(primaries))
+            }
+            Err(refusal) => match cluster::is_member(&mut self.pool, &home).await? {
+                Some(false) => Ok(Ok(vec![home])),
+                is_cluster => {
+                    self.map.is_cluster = self.map.is_cluster.or(is_cluster);
+                    let remedy = format!("to list a cluster's nodes, run {}", cluster::GRANT);
+                    Ok(Err(match refusal.lacks_grant {
+                        true => Error::denied(format!("the user is denied CLUSTER; {remedy}")),
+                        false => refusal,
+                    }))
+                }
+            },
         }
-        self.connections.insert(node.clone(), connection);
+    }
+
+    /// How many replicas the sentinels or the cluster know `node` to have.
+    pub fn listed_replicas(&self, node: &Endpoint) -> usize {
+        let mut shards = self.map.layout.iter().flat_map(|layout| &layout.shards);
+        shards
+            .find(|it| it.primary == *node)
+            .map_or(self.map.watched_replicas, |it| it.replicas.len())
+    }
+
+    /// Whether the sentinels or the other primaries still take `node` for a primary. True where
+    /// there is nobody to ask.
+    pub async fn is_still_primary(&mut self, node: &Endpoint) -> Result<bool> {
+        if self.has_sentinels() {
+            return Ok(self.poll_sentinels().await.is_ok_and(|poll| poll.confirms(node)));
+        }
+        if !self.is_cluster() {
+            return Ok(true);
+        }
+        let Ok(layout) = Layout::ask(&mut self.pool, node).await? else { return Ok(true) };
+        let has_majority = Box::pin(layout.has_majority(&self.pool.target)).await;
+        self.adopt(layout);
+        if !has_majority {
+            *self = self.elsewhere();
+        }
+        Ok(has_majority)
+    }
+
+    /// Asks all sentinels, and follows the newest answer.
+    pub async fn poll_sentinels(&mut self) -> Result<Poll> {
+        let poll = Box::pin(Poll::thorough(&self.pool.target, &self.map.spares)).await?;
+        self.follow(&poll);
+        Ok(poll)
+    }
+
+    async fn find_primary(&mut self) -> Result<()> {
+        let Map { home, is_stale, spares, waits_for_sentinels, .. } = &self.map;
+        if !self.has_sentinels() || home.is_some() && !is_stale {
+            return Ok(());
+        }
+        let limit = match home {
+            None => NO_LIMIT,
+            Some(_) if *waits_for_sentinels => SENTINEL_TIMEOUT,
+            Some(_) => sentinels::GRACE,
+        };
+        let grace = if *is_stale { sentinels::GRACE } else { Duration::ZERO };
+        match Box::pin(Poll::quick(&self.pool.target, spares, limit, grace)).await {
+            Ok(poll) => self.follow(&poll),
+            Err(_) if home.is_some() => self.map.is_stale = false,
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 
-    /// Every primary. Also remembers the other nodes, in case these fail.
-    pub async fn primaries(&mut self) -> Result<Vec<Endpoint>> {
-        self.consult_sentinels().await?;
-        let home = self.node_of("");
-        let Ok(listing) = parse::<String>(self.ask(&home, cmd("CLUSTER").arg("NODES")).await?)
-        else {
-            return Ok(vec![home]);
-        };
-        let mut primaries = Vec::new();
-        self.map.spares.take();
-        for line in listing.lines() {
-            if let [_, address, flags, _, _, _, _, _, ref slots @ ..] =
-                line.split(' ').collect::<Vec<_>>()[..]
-                && let Ok(node) = endpoint(address.split('@').next().unwrap_or(address), &home)
-            {
-                let node = if flags.contains("myself") { home.clone() } else { node };
-                primaries.extend((!slots.is_empty()).then(|| node.clone()));
-                self.map.spares.borrow_mut().push(node);
-            }
-        }
-        Ok(primaries)
+    fn follow(&mut self, poll: &Poll) {
+        let map = &mut self.map;
+        (map.home, map.spares, map.is_stale) = (Some(poll.primary()), poll.peers(), false);
+        (map.watched_replicas, map.is_cluster) = (poll.replicas(), Some(false));
     }
 
-    /// Returns when a server closes one of the connections.
-    pub async fn disconnected(&mut self) {
-        if self.connections.is_empty() {
-            return std::future::pending().await;
+    fn adopt(&mut self, layout: Layout) {
+        if !layout.shards.is_empty() {
+            (self.map.spares, self.map.moved) = (layout.nodes(), HashMap::new());
         }
-        select_all(
-            self.connections.values_mut().map(|connection| Box::pin(connection.driver.closed())),
-        )
-        .await;
-        self.connections.retain(|_, connection| !connection.driver.is_closed());
-    }
-
-    async fn check_out(&mut self, node: &Endpoint) -> Result<Connection> {
-        match self.connections.remove(node).filter(|connection| !connection.driver.is_closed()) {
-            Some(connection) => Ok(connection),
-            // Boxed, or each call would carry the room for a TLS handshake.
-            None => {
-                Box::pin(Connection::open(node, self.target.tls.as_ref(), &self.target.login)).await
-            }
-        }
+        (self.map.is_cluster, self.map.layout) = (Some(true), Some(layout.into()));
     }
 
     async fn leave_replica(&mut self, replica: &Endpoint, refusal: Value) -> Result<()> {
-        if self.target.service.is_some() {
+        if self.has_sentinels() {
             return Err(Error::broken(
-                "the sentinels name a replica as the primary, so a failover is under way",
+                "the primary has become a replica, so a failover is under way",
             ));
         }
         if self.map.follows_primary
             && let Ok(info) =
-                parse::<InfoDict>(self.ask(replica, cmd("INFO").arg("replication")).await?)
+                parse::<InfoDict>(self.pool.ask(replica, cmd("INFO").arg("replication")).await?)
             && let Some((host, port)) = info.get("master_host").zip(info.get("master_port"))
         {
             self.map.home = Some(Endpoint::Tcp(host, port));
             return Ok(());
         }
         // The name may lead to the new primary by now.
-        self.connections.remove(replica);
+        self.pool.close(replica);
         checked(refusal).map(drop)
-    }
-
-    /// Asked every time: a deposed primary goes on accepting renewals for some seconds.
-    async fn consult_sentinels(&mut self) -> Result<()> {
-        if let Some(service) = &self.target.service {
-            let known = self.map.home.clone();
-            let primary = Box::pin(self.sentinels.primary(&self.target, service, known));
-            self.map.home = Some(primary.await?);
-        }
-        Ok(())
-    }
-}
-
-/// Reads `HOST:PORT`, where no host means that of the node that said so.
-fn endpoint(address: &str, speaker: &Endpoint) -> Result<Endpoint> {
-    let parts = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-    match (parts, speaker) {
-        (Some(("" | "?", port)), Endpoint::Tcp(host, _)) => Ok(Endpoint::Tcp(host.clone(), port)),
-        (Some((host, port)), _) => Ok(Endpoint::Tcp(host.to_owned(), port)),
-        (None, _) => Err(Error::refused(format!(
-            "the cluster names a node as {address}, which is no address"
-        ))),
     }
 }

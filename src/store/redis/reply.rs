@@ -31,18 +31,27 @@ const REFUSALS: &[(&str, ErrorKind, &str)] = &[
     ("CLUSTERDOWN", ErrorKind::Down, "the cluster is down"),
     ("MISCONF", ErrorKind::Down, "it cannot write to its disk"),
     ("NOREPLICAS", ErrorKind::Down, "it has too few replicas"),
+    ("TRYAGAIN", ErrorKind::Down, "the cluster is moving the key's slot"),
     ("UNBLOCKED", ErrorKind::Broken, "it ended our wait"),
 ];
 const NO_PASSWORD: &str = "it wants a password; add one to the URL";
 const DENIED: &str = "the user is denied a command or key; allow ~lockrun:* +@all -@dangerous";
 
-pub fn checked(reply: Value) -> Result<Value> {
-    let Some(text) = error_text(&reply) else { return Ok(reply) };
+pub fn has_code(reply: &Value, code: &str) -> bool {
+    error_text(reply).is_some_and(|text| text.starts_with(code))
+}
+
+pub fn refusal(text: &str) -> Error {
     let text = text.split(" script: ").next().unwrap_or_default();
-    Err(match REFUSALS.iter().find(|(code, ..)| text.contains(code)) {
+    match REFUSALS.iter().find(|(code, ..)| text.contains(code)) {
+        Some((_, _, DENIED)) => Error::denied(format!("{DENIED} (Redis says: {text})")),
         Some((_, kind, cause)) => Error::new(*kind, format!("{cause} (Redis says: {text})")),
         None => Error::refused(format!("Redis says: {text}")),
-    })
+    }
+}
+
+pub fn checked(reply: Value) -> Result<Value> {
+    error_text(&reply).map_or(Ok(reply), |text| Err(refusal(&text)))
 }
 
 pub fn parse<T: redis::FromRedisValue>(reply: Value) -> Result<T> {

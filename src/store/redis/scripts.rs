@@ -1,43 +1,172 @@
-//! Calls to the Lua scripts. Users' text only ever reaches them as arguments.
+//! Calls to the Lua scripts. Users' text only ever reaches them as an argument.
 
-use super::keys::Keys;
+use super::client::Client;
+use super::keys::{self, Keys};
 use super::nodes::Call;
-use crate::model::{Key, Mode};
-use crate::store::Claim;
+use super::pool::Source;
+use super::reply::{has_code, parse};
+use crate::model::{Error, HolderInfo, Key, Micros, Mode, Result};
+use crate::store::RECLAIM_WINDOW;
+use redis::{FromRedisValue, Value, cmd};
+use serde_json::{Value as Json, json};
+use std::collections::HashMap;
+use std::sync::OnceLock;
 
-macro_rules! after_common {
-    ($file:literal) => {
-        concat!(include_str!("common.lua"), include_str!($file))
+pub struct Script {
+    text: &'static str,
+    digest: OnceLock<String>,
+}
+
+macro_rules! script {
+    ($($file:literal),*) => {
+        Script {
+            text: concat!(include_str!("lua/common.lua"), $(include_str!(concat!("lua/", $file, ".lua"))),*),
+            digest: OnceLock::new(),
+        }
     };
 }
 
-pub const TAKE: &str = after_common!("take.lua");
-pub const RENEW: &str = after_common!("renew.lua");
-pub const RELEASE: &str = after_common!("release.lua");
-pub const EVICT: &str = after_common!("evict.lua");
-pub const LOOK: &str = after_common!("look.lua");
+pub static TAKE: Script = script!("leases", "line", "ops", "take");
+pub static RENEW: Script = script!("leases", "renew");
+pub static RELEASE: Script = script!("leases", "line", "ops", "release");
+pub static WRITE_LEASE: Script = script!("leases", "line", "write_lease");
+pub static GUARD: Script = script!("leases", "guard");
+pub static EVICT: Script = script!("leases", "line", "evict");
+pub static LOOK: Script = script!("leases", "look");
+pub static APPLY: Script = script!("ops", "apply");
 
-/// Sends the script itself, so that a server that has forgotten it costs no extra round trip.
-pub fn call(script: &str, key: &Key, claim: &Claim) -> Call {
-    invoke("EVAL", script, key, claim)
+/// A script with its keys and its argument, which is a JSON object.
+#[derive(Clone)]
+pub struct Invocation {
+    script: &'static Script,
+    /// Otherwise the text is sent, so that a server that lacks the script costs no round trip.
+    pub by_digest: bool,
+    pub keys: Vec<String>,
+    pub args: Json,
 }
 
-/// `script` is the text for EVAL, or its digest for EVALSHA.
-pub fn invoke(verb: &str, script: &str, key: &Key, claim: &Claim) -> Call {
-    let Keys { lock, prefix } = Keys::of(key);
-    let slots = match claim.owner.mode {
-        Mode::Exclusive => -1,
-        Mode::Shared => 0,
-        Mode::Slots(slots) => i32::from(slots),
-    };
-    let mut command = redis::cmd(verb);
-    command
-        .arg(script)
-        .arg(1)
-        .arg(&lock)
-        .arg(prefix)
-        .arg(&claim.owner.token)
-        .arg(claim.ttl.as_millis() as u64)
-        .arg(slots);
-    Call { key: lock, command }
+impl Invocation {
+    pub fn new(script: &'static Script, keys: Vec<String>, args: Json) -> Self {
+        Self { script, by_digest: false, keys, args }
+    }
+
+    /// For a script that starts with `leases.lua`, on behalf of `holder`.
+    pub fn on_lock(
+        script: &'static Script,
+        key: &Key,
+        holder: &HolderInfo,
+        mut args: Json,
+    ) -> Self {
+        args["token"] = json!(holder.token);
+        args["info"] = json!(describe(holder));
+        args["mode"] = json!(holder.mode.to_string());
+        args["is_raw"] = json!(matches!(key, Key::Raw(_)));
+        args["reclaim_seconds"] = json!(RECLAIM_WINDOW.as_secs());
+        if let Mode::Slots(slots) = holder.mode {
+            args["slots"] = json!(slots);
+        }
+        Self::new(script, Keys::of(key).declared(&holder.token), args)
+    }
+
+    pub fn call(&self) -> Call {
+        let Script { text, digest } = self.script;
+        let mut command = cmd(if self.by_digest { "EVALSHA" } else { "EVAL" });
+        match self.by_digest {
+            true => command.arg(digest.get_or_init(|| redis::Script::new(text).get_hash().into())),
+            false => command.arg(text),
+        };
+        command.arg(self.keys.len()).arg(&self.keys).arg(self.args.to_string());
+        Call { key: self.keys[0].clone(), command }
+    }
+
+    /// The form for a moving slot, which declares only the lock. `leases.lua` describes it.
+    pub async fn with_lock_alone(&self, client: &mut Client) -> Result<Self> {
+        let leases: HashMap<String, String> =
+            client.call(Call::on("HGETALL", &self.keys[keys::LEASES_INDEX])).await?;
+        let mut alone = self.clone();
+        (alone.args["leases"], alone.args["keys"]) = (json!(leases), json!(self.keys));
+        alone.keys.truncate(1);
+        Ok(alone)
+    }
+}
+
+/// A holder or a waiter as JSON. The scripts add `ttl_ms`.
+pub fn describe(holder: &HolderInfo) -> String {
+    json!(HolderInfo { ttl_ms: None, ..holder.clone() }).to_string()
+}
+
+/// What a script that wrote says of its server. The options are `None` where INFO is denied.
+#[derive(Clone)]
+pub struct Server {
+    pub source: Source,
+    pub run_id: Option<String>,
+    pub replicas: Option<usize>,
+    pub is_cluster: Option<bool>,
+}
+
+pub struct Answer<T> {
+    pub body: T,
+    pub now: Micros,
+    pub server: Option<Server>,
+}
+
+/// Reads a script's reply, and sends the commands that it left to us.
+pub async fn finish<T: FromRedisValue>(
+    client: &mut Client,
+    (reply, source): (Value, Source),
+) -> Result<Answer<T>> {
+    let (body, now, deferred, server): (Value, _, Vec<Vec<String>>, Option<(_, _, _)>) =
+        parse(reply)?;
+    let deferred: Vec<_> =
+        deferred.iter().map(|words| Call::new(&words[0], &words[1], &words[2..])).collect();
+    // Exclusion rests on the lock alone, so a refusal of these changes nothing.
+    client.run_in_batches(&deferred).await?;
+    let server = server.map(|(run_id, replicas, is_cluster)| Server {
+        source,
+        run_id,
+        replicas,
+        is_cluster,
+    });
+    Ok(Answer { body: parse(body)?, now: Micros(now), server })
+}
+
+/// Runs lock scripts in one round trip, apart from those whose slot is moving. The replies are for
+/// `finish`.
+pub async fn start(
+    client: &mut Client,
+    invocations: &[Invocation],
+) -> Result<Vec<(Value, Source)>> {
+    let calls: Vec<_> = invocations.iter().map(Invocation::call).collect();
+    let mut replies = client.run(&calls).await?;
+    for (invocation, reply) in invocations.iter().zip(&mut replies) {
+        if has_code(&reply.0, "TRYAGAIN") {
+            let alone = invocation.with_lock_alone(client).await?;
+            *reply = client.run(&[alone.call()]).await?.remove(0);
+        }
+    }
+    Ok(replies)
+}
+
+/// Sends in full any script that the server lacks.
+pub async fn run<T: FromRedisValue>(
+    client: &mut Client,
+    invocations: &[Invocation],
+) -> Result<Vec<Answer<T>>> {
+    let mut replies = start(client, invocations).await?;
+    let uncached =
+        invocations.iter().zip(&mut replies).filter(|(_, reply)| has_code(&reply.0, "NOSCRIPT"));
+    let (in_full, uncached): (Vec<_>, Vec<_>) =
+        uncached.map(|(it, reply)| (Invocation { by_digest: false, ..it.clone() }, reply)).unzip();
+    for (old, new) in uncached.into_iter().zip(start(client, &in_full).await?) {
+        *old = new;
+    }
+    let mut answers = Vec::new();
+    for reply in replies {
+        answers.push(finish(client, reply).await?);
+    }
+    Ok(answers)
+}
+
+pub fn unexpected(verdict: &str) -> Error {
+    Error::refused(format!("unexpected reply: {verdict}"))
 }

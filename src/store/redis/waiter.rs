@@ -1,96 +1,113 @@
-//! Waiting in line, at about four commands a second. The script runs only when there is news.
+//! Waiting in line, at four commands a second. The take script runs only when there is news.
 
-use super::keys::Keys;
-use super::nodes::{Call, Nodes};
-use super::reply::{checked, parse};
-use super::verdict::Place;
-use crate::model::Result;
-use crate::net::unless_silent;
+use super::client::Client;
+use super::keys::{self, Keys};
+use super::nodes::Call;
+use super::reply::parse;
+use super::scripts::describe;
+use crate::model::{Micros, Result};
 use crate::store::Claim;
 use crate::sys::clock::Moment;
-use redis::{Cmd, FromRedisValue, Value, cmd};
+use redis::Value;
 use std::time::Duration;
 
 /// How long a silent waiter keeps its place.
 pub const PRESENCE: Duration = Duration::from_millis(1500);
-const NAP: Duration = Duration::from_secs(1);
-/// The nap when no release will ring the bell.
-const SHORT_NAP: Duration = Duration::from_millis(100);
+/// How often a waiter shows that it is alive.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// For when no release will wake us.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The line's own expiry is put off by `take`, so a wait returns well before that.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// What PTTL says of a key that does not exist.
 const GONE: i64 = -2;
-const SILENCE: Duration = Duration::from_secs(3);
 
+/// A place in line, as the last take found it.
 pub struct Waiter {
     /// Which of the claim's keys is busy.
     pub key: usize,
-    pub place: Place,
+    pub ticket: u64,
+    /// From 1.
+    pub number: usize,
+    /// The line's entry for the waiter just ahead.
+    ahead: Option<String>,
+    /// The token whose list wakes us.
+    follows: Option<String>,
+    /// How long the waiter ahead, or else the lock, is sure to last.
+    quiet_for: Duration,
+    /// How soon there may be room with no release to say so.
+    retry_in: Duration,
+    /// The time of the take, by the server's clock and by ours.
+    joined: (Micros, Moment),
 }
 
 impl Waiter {
-    pub async fn wait(&self, nodes: &mut Nodes, claim: &Claim, limit: Duration) -> Result<()> {
-        let (keys, token) = (Keys::of(&claim.keys[self.key]), &claim.owner.token);
-        // The earlier keys are renewed by `take` too.
-        let renewal = if self.key > 0 { claim.ttl / 4 } else { Duration::MAX };
-        let patience =
-            self.place.patience.map_or(Duration::MAX, |patience| patience.max(SHORT_NAP));
-        let mut until = Moment::now() + limit.min(renewal).min(patience).min(LONGEST_WAIT);
-        let mut has_napped = false;
+    pub fn new(key: usize, details: Value, now: Micros) -> Result<Self> {
+        let (ticket, number, ahead, follows, quiet_for, retry_in): (_, _, _, _, _, Option<u64>) =
+            parse(details)?;
+        let retry_in =
+            retry_in.map_or(LONGEST_WAIT, Duration::from_millis).clamp(POLL_INTERVAL, LONGEST_WAIT);
+        let (quiet_for, joined) = (lifetime(quiet_for), (now, Moment::now()));
+        Ok(Self { key, ticket, number, ahead, follows, quiet_for, retry_in, joined })
+    }
+
+    pub async fn wait(&self, client: &mut Client, claim: &Claim, limit: Duration) -> Result<()> {
+        let keys = Keys::of(&claim.keys[self.key]);
+        let (list, until) =
+            (keys.wakeup(self.follows.as_deref()), Moment::now() + limit.min(self.retry_in));
+        let mut look_at = self.joined.1 + self.quiet_for.min(REFRESH_INTERVAL);
         loop {
-            let quiet_for = match self.look(nodes, &keys, token).await? {
-                Some(quiet_for) => quiet_for,
-                None if has_napped => return Ok(()),
-                // While a slot is moving, every look finds news.
-                None => {
-                    until = until.min(Moment::now() + SHORT_NAP);
-                    SHORT_NAP
-                }
-            };
-            has_napped = true;
             // A timeout of zero would mean none.
-            let nap = until.remaining().min(quiet_for).clamp(Duration::from_millis(2), NAP);
-            let pop = cmd("BLPOP")
-                .arg(keys.beside(&format!("bell:{token}")))
-                .arg(nap.as_secs_f64())
-                .clone();
-            let (rung,): (Value,) = run(nodes, &keys, [pop], nap).await?;
-            if rung != Value::Nil || until.remaining().is_zero() {
+            let timeout = until.min(look_at).remaining().max(Duration::from_millis(2));
+            let pop = [Call::new("BLPOP", &list, timeout.as_secs_f64())];
+            let (woken,): (Value,) = client.run_once(&pop, timeout).await?;
+            if woken != Value::Nil || until.remaining().is_zero() {
                 return Ok(());
             }
+            let sent = Moment::now();
+            let Some(quiet_for) = self.look(client, &keys, claim).await? else { return Ok(()) };
+            look_at = sent + quiet_for.min(REFRESH_INTERVAL);
         }
     }
 
-    /// Shows a sign of life. Returns how long the waiter ahead, or else the lock, is sure to last;
-    /// or `None` if that has gone, or our place is not what it was.
-    async fn look(&self, nodes: &mut Nodes, keys: &Keys, token: &str) -> Result<Option<Duration>> {
-        let Place { ticket, ahead, .. } = &self.place;
-        let presence = |token: &str| keys.beside(&format!("waiter:{token}"));
-        let commands = [
-            cmd("PEXPIRE").arg(presence(token)).arg(PRESENCE.as_millis() as u64).clone(),
-            cmd("ZREVRANGEBYSCORE")
-                .arg(keys.beside("line"))
-                .arg(ticket)
-                .arg(0)
-                .arg(("LIMIT", 0, 2))
-                .clone(),
-            cmd("PTTL").arg(ahead.as_deref().map_or(keys.lock.clone(), presence)).clone(),
+    /// Shows that we are alive. Returns how long the waiter ahead, or else the lock, is sure to
+    /// last; or `None` if that has gone, or our place is not what it was.
+    async fn look(
+        &self,
+        client: &mut Client,
+        keys: &Keys,
+        claim: &Claim,
+    ) -> Result<Option<Duration>> {
+        let now = self.joined.0 + self.joined.1.elapsed();
+        let own = format!("{} {}", claim.info.token, describe(&claim.info));
+        let present = keys.beside(keys::PRESENT);
+        let calls = [
+            Call::new("ZADD", &present, ("XX", "CH", (now + PRESENCE).0 / 1000, &own)),
+            Call::new(
+                "ZREVRANGEBYSCORE",
+                &keys.beside(keys::QUEUE),
+                (self.ticket, 0, "LIMIT", 0, 2),
+            ),
+            match &self.ahead {
+                Some(ahead) => Call::new("ZSCORE", &present, ahead),
+                None => Call::on("PTTL", &keys.lock),
+            },
         ];
-        let (present, line, expiry): (bool, Vec<String>, i64) =
-            run(nodes, keys, commands, Duration::ZERO).await?;
-        let is_in_place = line.iter().eq([token].into_iter().chain(ahead.as_deref()));
-        Ok((present && is_in_place && expiry != GONE)
-            .then(|| u64::try_from(expiry).map_or(NAP, Duration::from_millis)))
+        let (is_present, line, end): (bool, Vec<String>, Option<f64>) =
+            client.run_once(&calls, Duration::ZERO).await?;
+        let quiet_for = match (&self.ahead, end.map(|end| end as i64)) {
+            (_, None | Some(GONE)) => None,
+            (None, Some(expiry)) => Some(lifetime(expiry)),
+            (Some(_), Some(deadline)) => {
+                Some(Micros(deadline as u64 * 1000).since(now)).filter(|it| !it.is_zero())
+            }
+        };
+        Ok(quiet_for
+            .filter(|_| is_present && line.iter().eq([&own].into_iter().chain(&self.ahead))))
     }
 }
 
-async fn run<T: FromRedisValue, const COUNT: usize>(
-    nodes: &mut Nodes,
-    keys: &Keys,
-    commands: [Cmd; COUNT],
-    blocks_for: Duration,
-) -> Result<T> {
-    let calls = commands.map(|command| Call { key: keys.lock.clone(), command });
-    let replies = unless_silent(blocks_for + SILENCE, nodes.run(&calls)).await?;
-    parse(Value::Array(replies.into_iter().map(checked).collect::<Result<_>>()?))
+/// Reads what PTTL says.
+fn lifetime(millis: i64) -> Duration {
+    u64::try_from(millis).map_or(Duration::MAX, Duration::from_millis)
 }

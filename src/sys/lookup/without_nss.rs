@@ -5,17 +5,8 @@ use simple_dns::{CLASS, Packet, TYPE};
 use std::ffi::{CString, c_char, c_int};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
 
-/// A user's name and home directory.
-pub fn account(uid: u32) -> Option<(String, PathBuf)> {
-    read("/etc/passwd").lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-        [name, _, id, _, _, home, ..] if !name.starts_with('#') && id.parse() == Ok(uid) => {
-            Some((name.into(), home.into()))
-        }
-        _ => None,
-    })
-}
+pub use super::passwd::account;
 
 pub fn host(name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     let mut found = in_hosts_file(name);

@@ -1,13 +1,21 @@
 //! Real servers, proxies and terminals for the tests and the benchmark.
 
 pub mod certificates;
+mod hosts;
+pub mod overlap;
 pub mod postgres;
+pub mod postgres_pair;
 pub mod process;
 pub mod proxy;
+mod records;
 pub mod redis;
+pub mod redis_group;
+pub mod redis_node;
 pub mod server;
 pub mod terminal;
+pub mod timers;
 pub mod world;
+pub mod writer;
 
 use std::time::{Duration, Instant};
 
@@ -17,10 +25,12 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
+    let slowdown = if timers::are_default() { 6 } else { 1 };
     while !holds() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(began.elapsed() < PATIENCE * slowdown, "gave up waiting until {what}");
         std::thread::sleep(
-            (began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(50)),
+            (began.elapsed() / 10)
+                .clamp(Duration::from_millis(2), Duration::from_millis(50) * slowdown),
         );
     }
 }

@@ -131,6 +131,18 @@ pub fn children(parent: i32) -> Vec<i32> {
     children.into_iter().map(|(_, pid)| pid).collect()
 }
 
+/// Whether one of these processes has the TCP connection between these two local ports.
+pub fn has_connection_from(pids: &[i32], from: u16, to: u16) -> bool {
+    // Reading /proc/net/tcp takes too long when thousands of closed connections linger.
+    let query = format!("-Htne state established sport = :{from} and dport = :{to}");
+    let listing = super::server::output(Command::new("ss").args(query.split(' ')));
+    let inodes =
+        listing.split_whitespace().filter_map(|word| word.strip_prefix("ino:")?.parse().ok());
+    let sockets: Vec<_> = inodes.map(procfs::process::FDTarget::Socket).collect();
+    let descriptors = pids.iter().filter_map(|&pid| Process::new(pid).ok()?.fd().ok());
+    descriptors.flatten().flatten().any(|descriptor| sockets.contains(&descriptor.target))
+}
+
 /// Stops them all first, so that none sees another die.
 pub fn kill_together(pids: &[i32]) {
     for signal in [Signal::SIGSTOP, Signal::SIGKILL] {

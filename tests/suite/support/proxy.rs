@@ -25,11 +25,14 @@ struct State {
     doomed: Option<&'static str>,
     /// The link stalls ahead of the next request that contains this.
     stall_at: Option<&'static str>,
+    /// Given a client's port, says whether nothing gets through for that client.
+    silences: Option<ClientFilter>,
     sockets: Vec<Arc<TcpStream>>,
     round_trips: usize,
     closing: bool,
 }
 
+type ClientFilter = Arc<dyn Fn(u16) -> bool + Send + Sync>;
 type Shared = Arc<(Mutex<State>, Condvar)>;
 
 pub struct Proxy {
@@ -55,7 +58,11 @@ impl Proxy {
                     let [client, server] = [client, server].map(Arc::new);
                     state.sockets.retain(|socket| Arc::strong_count(socket) > 1);
                     state.sockets.extend([client.clone(), server.clone()]);
-                    let conversation = Arc::new(Mutex::new(Conversation::default()));
+                    let client_port = client.peer_addr().map_or(0, |address| address.port());
+                    let conversation = Arc::new(Mutex::new(Conversation {
+                        client_port,
+                        ..Conversation::default()
+                    }));
                     pump(
                         client.clone(),
                         server.clone(),
@@ -103,6 +110,11 @@ impl Proxy {
         self.shared.0.lock().unwrap().stall_at = Some(request);
     }
 
+    /// Stalls for good the connections, present and future, whose client's port is chosen.
+    pub fn silence_clients(&self, chosen: impl Fn(u16) -> bool + Send + Sync + 'static) {
+        self.shared.0.lock().unwrap().silences = Some(Arc::new(chosen));
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.shared.0.lock().unwrap().link == Link::Stalled
     }
@@ -124,6 +136,15 @@ impl Drop for Proxy {
 struct Conversation {
     awaits_reply: bool,
     is_doomed: bool,
+    client_port: u16,
+    is_silenced: Option<bool>,
+}
+
+impl Conversation {
+    fn is_silenced(&mut self, chosen: Option<ClientFilter>) -> bool {
+        chosen
+            .is_some_and(|chosen| *self.is_silenced.get_or_insert_with(|| chosen(self.client_port)))
+    }
 }
 
 fn pump(
@@ -149,6 +170,9 @@ fn pump(
         for (arrived, chunk) in chunks {
             let asks =
                 |text: &mut &str| is_request && String::from_utf8_lossy(&chunk).contains(*text);
+            // The filter may be slow, and must not hold up other connections.
+            let silences = shared.0.lock().unwrap().silences.clone();
+            let is_silenced = conversation.lock().unwrap().is_silenced(silences);
             let mut state = shared.0.lock().unwrap();
             if state.stall_at.take_if(asks).is_some() {
                 state.link = Link::Stalled;
@@ -156,8 +180,8 @@ fn pump(
             let mut state =
                 shared.1.wait_while(state, |state| state.link == Link::Stalled).unwrap();
             let mut talk = conversation.lock().unwrap();
-            if talk.is_doomed && is_request && chunk.is_empty() {
-                // Keeps the server's side open until the proxy ends.
+            if is_silenced || talk.is_doomed && is_request && chunk.is_empty() {
+                // Keeps the other side open until the proxy ends.
                 drop(talk);
                 drop(shared.1.wait_while(state, |state| !state.closing));
                 return;

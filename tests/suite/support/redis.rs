@@ -12,31 +12,33 @@ impl Redis {
     }
 
     pub fn start_on(server: Server, settings: &str) -> Self {
-        let port = server.port;
-        let usual = format!(
-            "port {port}\nbind 127.0.0.1\nsave \"\"\ndatabases 1000\nunixsocket socket\nunixsocketperm 777\nrepl-diskless-sync-delay 0"
-        );
-        server.write("redis.conf", format!("{usual}\n{settings}\n"));
-        server.launch(&program("redis-server", "LOCKRUN_TEST_REDIS", []), "redis.conf");
-        Self(server)
+        let redis = Self(server);
+        redis.launch(settings);
+        redis
     }
 
     pub fn sentinel(primary: &Self) -> Self {
-        let server = Server::new();
-        let watch = format!(
-            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1500",
+        let sentinel = Self(Server::new());
+        sentinel.launch_sentinel(&format!(
+            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1500\nsentinel failover-timeout main 3000",
             primary.0.port
-        );
-        server.write(
-            "sentinel.conf",
-            format!(
-                "port {}\nbind 127.0.0.1\n{watch}\nsentinel failover-timeout main 3000\n",
-                server.port
-            ),
-        );
-        server
-            .launch(&program("redis-server", "LOCKRUN_TEST_REDIS", []), "sentinel.conf --sentinel");
-        Self(server)
+        ));
+        sentinel
+    }
+
+    pub fn launch(&self, settings: &str) {
+        let usual = "save \"\"\ndatabases 1000\nunixsocket socket\nunixsocketperm 777\nrepl-diskless-sync-delay 0";
+        self.launch_with(&format!("{usual}\n{settings}"), "");
+    }
+
+    pub fn launch_sentinel(&self, settings: &str) {
+        self.launch_with(settings, "--sentinel");
+    }
+
+    fn launch_with(&self, settings: &str, flag: &str) {
+        self.0.write("redis.conf", format!("port {}\nbind 127.0.0.1\n{settings}\n", self.0.port));
+        let arguments = format!("redis.conf {flag}");
+        self.0.launch(&program("redis-server", "LOCKRUN_TEST_REDIS", []), &arguments);
     }
 
     pub fn replica(&self) -> Self {
@@ -62,7 +64,7 @@ impl Redis {
     }
 
     pub fn statistic(&self, name: &str) -> u64 {
-        let info = self.ask("INFO everything");
+        let info = self.ask("INFO all");
         info.lines()
             .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.trim().parse().ok())
             .expect(name)

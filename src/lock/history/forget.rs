@@ -1,0 +1,150 @@
+//! Dropping records so that a job may run again. The caller holds the key.
+
+use super::read::{Depth, all_kinds, reading};
+use super::stored::LOG_KINDS;
+use crate::lock::records::format::{decode, encode, text_of};
+use crate::lock::records::once::{Attempts, Id, Latest, Successes};
+use crate::lock::records::run::LastSuccess;
+use crate::model::{Error, Key, Result};
+use crate::net::{persist, within};
+use crate::store::{Action, Condition, Op, Recording, Reply};
+use serde::de::DeserializeOwned;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// What was dropped about one ID.
+pub struct Forgotten {
+    pub id: Id,
+    pub had_success: bool,
+    pub attempts: u32,
+}
+
+#[derive(Default)]
+pub struct Cleared {
+    pub kinds: Vec<String>,
+    /// Why there may be history or rates that the caller is not allowed to see.
+    pub hidden: Option<Error>,
+}
+
+/// Drops the success and the attempts of `id`, or of the latest ID. `None` if the key has no ID.
+pub async fn one_id(
+    store: &mut dyn Recording,
+    key: &Key,
+    id: Option<Id>,
+    limit: Duration,
+) -> Result<Option<Forgotten>> {
+    let records = Records::read(store, key, limit).await?;
+    let mut successes: Successes = records.get(Successes::KIND)?.unwrap_or_default();
+    let mut attempts: Attempts = records.get(Attempts::KIND)?.unwrap_or_default();
+    let latest: Option<Latest> = records.get(Latest::KIND)?;
+    let last: Option<LastSuccess> = records.get(LastSuccess::KIND)?;
+    let newest = newest_id(latest.as_ref(), &successes);
+    let Some(id) = id.or(newest.clone()) else { return Ok(None) };
+
+    let (mut had_success, mut count, mut ops) = (false, 0, Vec::new());
+    if successes.successes.extract_if(.., |success| success.id == id.0).count() > 0 {
+        had_success = true;
+        ops.push(records.change(Successes::KIND, Some(encode(&successes))));
+    }
+    if last.is_some_and(|last| last.run.id.as_ref() == Some(&id.0)) {
+        had_success = true;
+        ops.push(records.change(LastSuccess::KIND, None));
+    }
+    if let Some(at) = attempts.tallies.iter().position(|tally| tally.id == id.0) {
+        count += attempts.tallies.remove(at).attempts;
+        ops.push(records.change(Attempts::KIND, Some(encode(&attempts))));
+    }
+    let latest = latest.filter(|latest| latest.tally.id == id.0);
+    if let Some(latest) = &latest {
+        had_success |= latest.success.is_some();
+        count = count.saturating_add(latest.tally.attempts);
+    }
+    // The ID stays the latest, or else a second `forget` would go on to the one before it.
+    if latest.is_some() || newest.as_ref() == Some(&id) {
+        ops.insert(0, records.change(Latest::KIND, Some(encode(&Latest::new(&id)))));
+    }
+    write(store, &ops, limit).await?;
+    Ok(Some(Forgotten { id, had_success, attempts: count }))
+}
+
+/// Version 0.1 writes no `latest` record, so a success of its own may be the newer.
+fn newest_id(latest: Option<&Latest>, successes: &Successes) -> Option<Id> {
+    let last = successes.successes.last();
+    let is_overtaken = |latest: &Latest| {
+        latest.success.as_ref().zip(last).is_some_and(|(ours, theirs)| theirs.at > ours.at)
+    };
+    let latest = latest.filter(|latest| !is_overtaken(latest)).map(|latest| &latest.tally.id);
+    latest.or(last.map(|success| &success.id)).cloned().map(Id)
+}
+
+/// Drops every record and log of the key. It parses none, so it also clears damaged ones.
+pub async fn everything(store: &mut dyn Recording, key: &Key, limit: Duration) -> Result<Cleared> {
+    let mut cleared = Cleared::default();
+    let mut kinds: BTreeSet<_> = all_kinds().chain([Attempts::KIND]).map(String::from).collect();
+    match within(limit, store.list(Some(key))).await {
+        Ok(listed) => kinds.extend(listed.into_iter().map(|(_, kind)| kind)),
+        Err(error) if error.lacks_grant => cleared.hidden = Some(error),
+        Err(error) => return Err(error),
+    }
+    let reads: Vec<_> = kinds.iter().map(|kind| reading(key, kind, Depth(1))).collect();
+    let mut ops = Vec::new();
+    for (kind, reply) in kinds.into_iter().zip(within(limit, store.apply(&reads)).await?.replies) {
+        let is_log = LOG_KINDS.contains(&kind.as_str());
+        match reply {
+            Ok(Reply::Record(None)) => {}
+            Ok(Reply::Entries(entries)) if entries.is_empty() => {}
+            Err(error) if error.lacks_grant && is_log => cleared.hidden = Some(error),
+            _ => {
+                let action =
+                    if is_log { Action::ClearLog } else { Action::write(Condition::Always, None) };
+                ops.push(Op::new(key, &kind, action));
+                cleared.kinds.push(kind);
+            }
+        }
+    }
+    write(store, &ops, limit).await.map(|()| cleared)
+}
+
+/// The texts of the records that can name an ID.
+struct Records<'a> {
+    key: &'a Key,
+    texts: BTreeMap<&'static str, String>,
+}
+
+impl<'a> Records<'a> {
+    async fn read(store: &mut dyn Recording, key: &'a Key, limit: Duration) -> Result<Self> {
+        let kinds = [Successes::KIND, Attempts::KIND, Latest::KIND, LastSuccess::KIND];
+        let reads = kinds.map(|kind| reading(key, kind, Depth(1)));
+        let mut texts = BTreeMap::new();
+        for (kind, reply) in
+            kinds.into_iter().zip(within(limit, store.apply(&reads)).await?.replies)
+        {
+            texts.extend(text_of(reply)?.map(|text| (kind, text)));
+        }
+        Ok(Self { key, texts })
+    }
+
+    fn get<T: DeserializeOwned>(&self, kind: &str) -> Result<Option<T>> {
+        self.texts.get(kind).map(|text| decode(self.key, kind, text)).transpose()
+    }
+
+    fn change(&self, kind: &str, text: Option<String>) -> Op {
+        let action = Action::write(Condition::Is(self.texts.get(kind).cloned()), text);
+        Op::new(self.key, kind, action)
+    }
+}
+
+async fn write(store: &mut dyn Recording, ops: &[Op], limit: Duration) -> Result<()> {
+    if ops.is_empty() {
+        return Ok(());
+    }
+    let applied = persist(limit, async || store.apply(ops).await).await?;
+    for (op, reply) in ops.iter().zip(applied.replies) {
+        if op.conflicts_with(&reply) {
+            let Op { key, kind, .. } = op;
+            return Err(Error::refused(format!("the {kind} record of {key} changed; try again")));
+        }
+        reply?;
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! One key's records and logs as they were read, and how they merge into a timeline.
+
+use super::past::{Past, State, Succeeded, Timeline};
+use crate::lock::records::format::{decode, text_of};
+use crate::lock::records::once::{Latest, Success, Successes};
+use crate::lock::records::run::{LastSuccess, RUNS, Run, TRIES};
+use crate::model::{Key, Micros, Result};
+use crate::store::Reply;
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+/// The records that say when a key last succeeded.
+pub const SUCCESS_KINDS: [&str; 3] = [LastSuccess::KIND, Successes::KIND, Latest::KIND];
+pub const LOG_KINDS: [&str; 2] = [RUNS, TRIES];
+
+pub struct Logged {
+    pub id: String,
+    pub run: Run,
+    at: Micros,
+    is_try: bool,
+}
+
+pub struct Stored {
+    /// The store's time when it was read.
+    pub now: Micros,
+    logged: Vec<Logged>,
+    last: Option<LastSuccess>,
+    /// From the records of `--once` and `--if-changed`, which need no history.
+    successes: Vec<Success>,
+}
+
+impl Stored {
+    /// Takes the reply to a read of each kind.
+    pub fn new<'a>(
+        key: &Key,
+        now: Micros,
+        replies: impl IntoIterator<Item = (&'a str, Result<Reply>)>,
+    ) -> Result<Self> {
+        let mut stored = Self { now, logged: Vec::new(), last: None, successes: Vec::new() };
+        for (kind, reply) in replies {
+            if let Ok(Reply::Entries(entries)) = reply {
+                for entry in entries {
+                    let (run, is_try) = (decode(key, kind, &entry.text)?, kind == TRIES);
+                    stored.logged.push(Logged { id: entry.id, run, at: entry.at, is_try });
+                }
+            } else if let Some(text) = text_of(reply)? {
+                stored.add_record(key, kind, &text)?;
+            }
+        }
+        stored.drop_old_and_repeated_entries();
+        Ok(stored)
+    }
+
+    fn add_record(&mut self, key: &Key, kind: &str, text: &str) -> Result<()> {
+        match kind {
+            LastSuccess::KIND => self.last = Some(decode(key, kind, text)?),
+            Latest::KIND => self.successes.extend(decode::<Latest>(key, kind, text)?.success),
+            _ => self.successes.extend(decode::<Successes>(key, kind, text)?.successes),
+        }
+        Ok(())
+    }
+
+    /// A take that was repeated may have logged one run at two times.
+    fn drop_old_and_repeated_entries(&mut self) {
+        self.logged.retain(|it| self.now.since(it.at).as_secs() < it.run.keep_seconds);
+        let rank = |it: &Logged| Reverse((it.run.end.is_some(), it.at));
+        self.logged.sort_by(|one, other| (&one.id, rank(one)).cmp(&(&other.id, rank(other))));
+        self.logged.dedup_by(|later, first| later.id == first.id);
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = &Logged> {
+        self.logged.iter().filter(|it| it.run.end.is_none())
+    }
+
+    pub fn last_success(&self) -> Option<Succeeded> {
+        let with_id = self.successes.iter().max_by_key(|success| success.at).map(Succeeded::from);
+        self.last.iter().map(Succeeded::from).chain(with_id).max_by_key(|success| success.at)
+    }
+
+    /// `gone` has the IDs of the entries whose lock had gone before this was read.
+    pub fn into_timeline(mut self, gone: &HashSet<String>) -> Timeline {
+        let (now, last_success) = (self.now, self.last_success());
+        let mut entries = Vec::with_capacity(self.logged.len() + 1);
+        if let Some(LastSuccess { started, run, .. }) = self.last {
+            self.logged.retain(|it| it.at != started || it.run.token != run.token);
+            entries.push(Past::of_run(run, started, now, false));
+        }
+        entries.extend(self.logged.into_iter().map(|Logged { id, run, at, is_try }| {
+            let past = Past::of_run(run, at, now, gone.contains(&id));
+            if is_try { Past { state: State::TurnedAway, ..past } } else { past }
+        }));
+        let successes = entries.iter().filter(|past| past.state == State::Succeeded);
+        let mut listed: HashSet<_> = successes.filter_map(|past| past.id.clone()).collect();
+        let unlisted = self.successes.into_iter().filter(|it| listed.insert(it.id.clone()));
+        entries.extend(unlisted.map(Past::of_success));
+        entries.sort_by_key(|past| Reverse(past.started));
+        Timeline { now, entries, last_success }
+    }
+}

@@ -1,0 +1,183 @@
+//! One run's hold: its store, the fixed leases that it runs inside, and its records.
+
+use super::fixed;
+use super::observer::Observer;
+use super::records::ledger::Ledger;
+use super::request::Request;
+use crate::model::{Error, Key, Result};
+use crate::net::RETRY_PAUSE;
+use crate::store::{
+    Claim, Detail, Line, Locking, Op, Release, Renewal, Store, Take, Tenure, Terms,
+};
+use crate::sys::clock::Moment;
+use std::collections::BTreeMap;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// Time enough for a healthy store to release a lock.
+pub const RELEASE_TIMEOUT: Duration = Duration::from_millis(600);
+
+pub struct Hold<'a> {
+    pub request: &'a Request,
+    pub store: Box<dyn Store>,
+    /// What the store was opened for. Inside another hold, its keys are not the request's.
+    pub claim: Claim,
+    /// The request's keys that an enclosing lockrun holds, each with that lockrun's token.
+    pub nested: Vec<(Key, String)>,
+    /// The owner's leases on the request's keys, or after `acquire --for`, all of its leases.
+    pub leases: Vec<fixed::Lease>,
+    /// For each key that is held for us, the lock inside that hold.
+    inner_locks: BTreeMap<Key, Key>,
+    pub(super) ledger: Ledger<'a>,
+}
+
+impl<'a> Hold<'a> {
+    pub fn new(request: &'a Request, nested: Vec<(Key, String)>, observer: &dyn Observer) -> Self {
+        let Request { records, claim, address, .. } = request;
+        let mut hold = Self {
+            request,
+            store: address.open(claim.clone()),
+            claim: claim.clone(),
+            nested,
+            leases: Vec::new(),
+            inner_locks: BTreeMap::new(),
+            ledger: Ledger::new(records, &claim.keys, &claim.info, address),
+        };
+        hold.open_for_present_keys(observer);
+        hold
+    }
+
+    /// Starts again with these as the owner's leases.
+    pub(super) async fn switch_to(&mut self, leases: Vec<fixed::Lease>, observer: &dyn Observer) {
+        leave(&mut *self.store, RELEASE_TIMEOUT).await;
+        self.leases = leases;
+        self.open_for_present_keys(observer);
+    }
+
+    /// A key that a lockrun or a lease holds for us is replaced by a lock inside that hold.
+    fn open_for_present_keys(&mut self, observer: &dyn Observer) {
+        let mut claim = self.request.claim.clone();
+        let mut outer = self.nested.clone();
+        match self.leases.first().filter(|_| self.request.fixed_for.is_some()) {
+            // New keys join the owner's lease. With none, the store only guards the lease.
+            Some(first) => {
+                claim.info.token = first.token().to_owned();
+                if self.leases.len() < claim.keys.len() {
+                    claim.keys.retain(|key| self.leases.iter().all(|lease| lease.key != *key));
+                }
+            }
+            None => outer.extend(self.leases.iter().map(|it| (it.key.clone(), it.token().into()))),
+        }
+        self.inner_locks =
+            outer.iter().map(|(key, token)| (key.clone(), key.inside(token))).collect();
+        self.ledger.set_inner_locks(&self.inner_locks);
+        claim.keys = claim.keys.iter().map(|key| self.lock_for(key)).collect();
+        claim.keys.sort();
+        if claim.keys != self.claim.keys {
+            observer.claiming(&claim.keys);
+        }
+        self.store = self.request.address.open(claim.clone());
+        self.claim = claim;
+    }
+
+    /// The fixed leases that this run is inside.
+    pub fn entered(&self) -> &[fixed::Lease] {
+        if self.request.fixed_for.is_some() { &[] } else { &self.leases }
+    }
+
+    /// The lock that is really taken for one of the request's keys.
+    pub fn lock_for(&self, key: &Key) -> Key {
+        self.inner_locks.get(key).unwrap_or(key).clone()
+    }
+
+    /// Ops can ride on a take or a release only if they are about the keys that it is for.
+    pub(super) fn carries_ops(&self) -> bool {
+        self.claim.keys == self.request.claim.keys
+    }
+
+    pub fn terms(&self) -> Terms {
+        let terms = self.store.terms();
+        // Our entry in a fixed lease expires, even on a store whose own locks do not.
+        let needs_lease = terms.tenure == Tenure::Process && !self.entered().is_empty();
+        if needs_lease { Terms { tenure: Tenure::Lease, ..terms } } else { terms }
+    }
+
+    pub(super) async fn renew(&mut self) -> Result<Renewal> {
+        match self.store.renew().await? {
+            Renewal::Held => self.stay_inside().await,
+            Renewal::StopRequested(by) => Ok(match self.stay_inside().await? {
+                Renewal::Held => Renewal::StopRequested(by),
+                other => other,
+            }),
+            other => Ok(other),
+        }
+    }
+
+    /// Enters the fixed leases, or renews our entry in them.
+    pub(super) async fn stay_inside(&mut self) -> Result<Renewal> {
+        let (mut renewal, ttl) = (Renewal::Held, self.store.terms().ttl);
+        for lease in self.entered().to_vec() {
+            let Some(fixed) =
+                lease.stay_inside(&mut *self.store, &self.claim.info.token, ttl).await?
+            else {
+                let is_free =
+                    self.store.look(&lease.key, Detail::Holders).await?.holders.is_empty();
+                let reason = format!("the fixed lease on {} has gone", lease.key);
+                return Ok(if is_free {
+                    Renewal::Gone(reason)
+                } else {
+                    Renewal::Overtaken(reason)
+                });
+            };
+            renewal = fixed.ended_by.map_or(renewal, Renewal::StopRequested);
+        }
+        Ok(renewal)
+    }
+
+    /// Applies `ops`, leaves the fixed leases, and releases the lock.
+    pub(super) async fn release(&mut self, ops: &[Op]) -> Result<Release> {
+        if self.carries_ops() {
+            return self.store.release(ops).await;
+        }
+        let replies =
+            if ops.is_empty() { Vec::new() } else { self.store.apply(ops).await?.replies };
+        if ops.iter().zip(&replies).any(|(op, reply)| op.conflicts_with(reply)) {
+            return Ok(Release::Conflict);
+        }
+        for lease in self.entered().to_vec() {
+            lease.step_outside(&mut *self.store, &self.claim.info.token).await?;
+        }
+        Ok(match self.store.release(&[]).await? {
+            Release::Done { lost, .. } => Release::Done { lost, replies },
+            Release::Conflict => Release::Conflict,
+        })
+    }
+
+    pub async fn close(mut self) {
+        let _ = timeout(RELEASE_TIMEOUT, self.store.close()).await;
+    }
+}
+
+/// Takes a store's keys for work that needs no renewal. False if one of them is busy.
+pub async fn take_briefly(store: &mut dyn Locking) -> Result<bool> {
+    let began = Moment::now();
+    loop {
+        match store.take(Line::StayOut, &[]).await? {
+            Take::Taken(_) => return Ok(true),
+            Take::Busy { .. } => return Ok(false),
+            Take::Paused { reason, at_most } if began.elapsed() > at_most => {
+                return Err(Error::down(reason));
+            }
+            Take::Paused { .. } => sleep(RETRY_PAUSE).await,
+        }
+    }
+}
+
+/// For a store that protects no job. Whatever is left after `limit` ends by itself.
+pub async fn leave(store: &mut dyn Locking, limit: Duration) {
+    let leave = async {
+        let _ = store.release(&[]).await;
+        store.close().await;
+    };
+    let _ = timeout(limit, leave).await;
+}

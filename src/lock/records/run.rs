@@ -1,0 +1,51 @@
+//! What the history keeps about one run. It names the program, never its arguments or output.
+
+use crate::model::Micros;
+use serde::{Deserialize, Serialize};
+
+/// The log of the runs that got their lock.
+pub const RUNS: &str = "runs";
+/// The log of those that were turned away. It is separate, so that they push out no run.
+pub const TRIES: &str = "tries";
+/// A little over 500, since a run that is then skipped has an entry for a moment.
+pub const MOST_RUNS: usize = 512;
+pub const MOST_TRIES: usize = 100;
+
+/// A log entry's text. The entry's time is when the run started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    /// Its lockrun's token, by which a reader tells whether it still has its lock.
+    pub token: String,
+    /// The lock that it took in place of the key, if it ran inside another hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inner_lock: Option<String>,
+    pub host: String,
+    pub user: Option<String>,
+    pub program: Option<String>,
+    pub label: Option<String>,
+    pub id: Option<String>,
+    /// Readers leave the entry out once it is this old.
+    pub keep_seconds: u64,
+    /// `None` while it runs, and for good if its lockrun vanished.
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    pub seconds: f64,
+    /// As in events.
+    pub outcome: String,
+    pub exit_code: u8,
+}
+
+/// The key's last success, which outlives the log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastSuccess {
+    pub started: Micros,
+    pub ended: Micros,
+    pub run: Run,
+}
+
+impl LastSuccess {
+    pub const KIND: &str = "success";
+}

@@ -1,0 +1,85 @@
+//! The clock of one wait for a lock, and what is said about it.
+
+use super::observer::Observer;
+use super::request::{Request, Wait};
+use crate::model::outcome::{Kind, Outcome};
+use crate::model::{Error, Event, duration};
+use crate::net::RETRY_PAUSE;
+use crate::store::RECLAIM_WINDOW;
+use crate::sys::clock::Moment;
+use std::time::Duration;
+use tokio::time::sleep;
+
+/// How far past the end of a wait a call to the store may run.
+const OVERRUN: Duration = Duration::from_secs(1);
+
+pub struct Waiting<'a> {
+    request: &'a Request,
+    observer: &'a dyn Observer,
+    began: Moment,
+    paused_since: Option<Moment>,
+    pub has_waited: bool,
+}
+
+impl<'a> Waiting<'a> {
+    pub fn new(request: &'a Request, observer: &'a dyn Observer, began: Moment) -> Self {
+        Self { request, observer, began, paused_since: None, has_waited: false }
+    }
+
+    pub fn time_left(&self) -> Duration {
+        match self.request.wait {
+            Wait::No => Duration::ZERO,
+            Wait::For(limit) => limit.saturating_sub(self.began.elapsed()),
+            Wait::Forever => Duration::from_secs(86_400),
+        }
+    }
+
+    /// The first attempt gets the whole connect timeout. Later ones end soon after the wait does.
+    pub fn call_limit(&self) -> Duration {
+        let whole = self.request.claim.connect_timeout;
+        if self.has_waited && self.request.wait != Wait::No {
+            whole.min(self.time_left() + OVERRUN)
+        } else {
+            whole
+        }
+    }
+
+    /// Sits out a moment of a pause in the store, or gives up. A run with no `--wait` sits out the
+    /// whole pause, and every run sits out that of a restart.
+    pub async fn pause(&mut self, reason: &str, at_most: Duration) -> Option<Outcome> {
+        let paused_for = self.paused_since.get_or_insert_with(Moment::now).elapsed();
+        match self.request.wait {
+            Wait::No if paused_for > at_most + OVERRUN => {
+                return Some(Outcome::unavailable(&self.request.address, Error::down(reason)));
+            }
+            Wait::For(_) if self.time_left().is_zero() && paused_for > RECLAIM_WINDOW + OVERRUN => {
+                return Some(self.refusal(reason));
+            }
+            _ => self.announce(reason),
+        }
+        sleep((paused_for / 10).clamp(RETRY_PAUSE, RETRY_PAUSE * 5)).await;
+        None
+    }
+
+    pub fn end_pause(&mut self) {
+        self.paused_since = None;
+    }
+
+    pub fn refusal(&self, cause: &str) -> Outcome {
+        match self.request.wait {
+            Wait::For(limit) => Kind::Timeout
+                .because(format!("timed out after {}: {cause}", duration::exact(limit))),
+            _ => Kind::Busy.because(format!("busy: {cause}; pass --wait to wait")),
+        }
+    }
+
+    pub fn announce(&mut self, reason: &str) {
+        if !std::mem::replace(&mut self.has_waited, true) {
+            self.observer.tell(Event::Waiting { reason: reason.into() });
+        }
+        if self.observer.shows_progress() {
+            let waited = duration::rough(self.began.elapsed());
+            self.observer.show_progress(format!("waited {waited}, {reason}"));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Holding a lock. The calls come in this order:
+//!
+//! 1. `take`, with a `wait` after each `Busy`, until it is `Taken`.
+//! 2. `renew` whenever one is due or `watch` has news.
+//! 3. `release`, also after a `take` that did not succeed. Step 1 may then start again.
+//! 4. `close`.
+
+use super::recording::{Op, Reply};
+use crate::model::{HolderInfo, Key, Micros, Result};
+use async_trait::async_trait;
+use std::time::Duration;
+
+/// For this long after it begins to take writes, a server only gives locks back to their holders.
+pub const RECLAIM_WINDOW: Duration = Duration::from_secs(2);
+
+/// What one lockrun asks of a store. One that only looks has no keys.
+#[derive(Clone)]
+pub struct Claim {
+    /// Sorted, so that no two callers can each hold what the other waits for.
+    pub keys: Vec<Key>,
+    pub info: HolderInfo,
+    pub ttl: Duration,
+    /// The lease where servers elect a new primary by themselves, which takes a while.
+    pub failover_ttl: Duration,
+    pub connect_timeout: Duration,
+}
+
+/// What keeps others out while a hold lasts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tenure {
+    /// The kernel, until this process lets go. Nothing expires.
+    Process,
+    /// A lease in the store, whatever happens to the connection.
+    Lease,
+    /// Only the connection, which the server also ends if the lease runs out.
+    Connection,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub ttl: Duration,
+    pub tenure: Tenure,
+    /// The longest gap between renewals, where renewals are what carries the news.
+    pub renew_within: Duration,
+}
+
+/// What to do about the line of waiters.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Line {
+    /// Give way to it, and take no place in it.
+    StayOut,
+    Join,
+    /// Go ahead of all of it.
+    CutIn,
+}
+
+#[derive(Debug)]
+pub struct Grant {
+    /// The store's time when the last key was granted. A repeated `take` gives the same.
+    pub fence: Micros,
+    /// Under `Mode::Slots`, one for each key, from 0.
+    pub slots: Vec<u16>,
+    /// One for each op.
+    pub replies: Vec<Result<Reply>>,
+}
+
+#[derive(Debug)]
+pub enum Take {
+    Taken(Grant),
+    /// The keys before this one stay held. First place is 1.
+    Busy {
+        key: usize,
+        place: Option<usize>,
+    },
+    /// The store admits nobody new for now. `at_most` bounds how long that should last.
+    Paused {
+        reason: &'static str,
+        at_most: Duration,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Renewal {
+    Held,
+    /// Held, and this person has asked that the job be stopped.
+    StopRequested(String),
+    /// As `News::Dropped`.
+    Dropped,
+    /// The lock had ended and is ours again, but for this reason another may have held it in between.
+    Retaken(String),
+    /// The lock has ended, and as far as the store can tell, nobody has it.
+    Gone(String),
+    /// The lock has ended, and another has it.
+    Overtaken(String),
+}
+
+/// Something that a holder learns between renewals.
+pub enum News {
+    /// Renew now, to find out.
+    Doubt,
+    StopRequested(String),
+    /// Other software is no longer kept out, so the job must not run until a renewal succeeds.
+    Dropped,
+}
+
+#[derive(Debug)]
+pub enum Release {
+    /// `lost` is a key that we had been granted, and that was no longer ours.
+    Done { lost: Option<Key>, replies: Vec<Result<Reply>> },
+    /// A `Condition::Is` did not hold, so at least that op's key is still held.
+    Conflict,
+}
+
+#[async_trait(?Send)]
+pub trait Locking {
+    /// Takes the keys in order, as far as it can without waiting. In the same round trip, applies
+    /// `ops` if their keys are held. With several keys, `ops` only read.
+    async fn take(&mut self, line: Line, ops: &[Op]) -> Result<Take>;
+    /// Returns when another `take` is worth trying, or after `limit`. Earlier keys stay held.
+    async fn wait(&mut self, limit: Duration) -> Result<()>;
+    async fn renew(&mut self) -> Result<Renewal>;
+    async fn watch(&mut self) -> News;
+    /// Applies `ops`, then gives up the keys and the place in line, in one round trip. `ops` are
+    /// applied even if the lock was lost. A fixed lease is left alone.
+    async fn release(&mut self, ops: &[Op]) -> Result<Release>;
+    /// Ends whatever a process with the same claim left behind when it died, but no fixed lease.
+    async fn release_for_dead_process(&mut self) -> Result<()>;
+    /// Work that need not delay the next holder. It ends no lease.
+    async fn close(&mut self) {}
+    /// These may change with any `take` or `renew`.
+    fn terms(&self) -> Terms;
+}

@@ -1,0 +1,114 @@
+//! What is remembered about a key: records, each replaced whole, and logs of entries.
+//!
+//! A store never looks into the text. Ops need no lock, and may also ride on a take or a release.
+
+use crate::model::{Key, Micros, Result};
+use async_trait::async_trait;
+use std::time::Duration;
+
+/// One step on the record or log that `key` and `kind` name. A kind is never both.
+#[derive(Clone, Debug)]
+pub struct Op {
+    pub key: Key,
+    pub kind: String,
+    pub action: Action,
+}
+
+impl Op {
+    pub fn new(key: &Key, kind: &str, action: Action) -> Self {
+        Self { key: key.clone(), kind: kind.to_owned(), action }
+    }
+
+    /// Whether this reply shows that a `Condition::Is` did not hold.
+    pub fn conflicts_with(&self, reply: &Result<Reply>) -> bool {
+        match (&self.action, reply) {
+            (
+                Action::Write { condition: Condition::Is(old), text, .. },
+                Ok(Reply::Record(found)),
+            ) => found != old && found != text,
+            _ => false,
+        }
+    }
+
+    /// Gives a log entry this time, if it has none.
+    pub fn logged_at(mut self, time: Option<Micros>) -> Self {
+        if let Action::Log { at, .. } = &mut self.action {
+            *at = at.or(time);
+        }
+        self
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Reads a record, and creates nothing.
+    Read,
+    /// Also fails unless the record could be written, so that no job runs that cannot be recorded.
+    ReadForChange,
+    /// Sets a record, or with no text removes it. The store may drop it after `lifetime`.
+    Write {
+        condition: Condition,
+        text: Option<String>,
+        lifetime: Option<Duration>,
+    },
+    /// Sets the log's entry that has this time and ID, or with no text removes it. No time means the
+    /// fence in a take, and otherwise now. The store may drop entries that are older than `keep`,
+    /// and all but the newest `most`. Its cost does not grow with the log.
+    Log {
+        at: Option<Micros>,
+        id: String,
+        text: Option<String>,
+        keep: Duration,
+        most: usize,
+    },
+    /// Reads a log's newest entries, and creates nothing.
+    Tail(usize),
+    ClearLog,
+}
+
+impl Action {
+    /// A write of a record that never expires.
+    pub fn write(condition: Condition, text: Option<String>) -> Self {
+        Self::Write { condition, text, lifetime: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Condition {
+    Always,
+    /// The record is this, or already is the new text.
+    Is(Option<String>),
+    /// The record is absent, or starts with something else.
+    LacksPrefix(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub at: Micros,
+    pub id: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    /// The record as it was before the op, whether or not a condition held.
+    Record(Option<String>),
+    /// Newest first. Only `Tail` gives any.
+    Entries(Vec<Entry>),
+}
+
+#[derive(Debug)]
+pub struct Applied {
+    /// The store's time.
+    pub now: Micros,
+    /// One for each op. One that is refused does not affect the others.
+    pub replies: Vec<Result<Reply>>,
+}
+
+#[async_trait(?Send)]
+pub trait Recording {
+    /// Applies the ops in order, each atomically. There may be tens of thousands that only read.
+    async fn apply(&mut self, ops: &[Op]) -> Result<Applied>;
+    /// Every record and log, as its key and kind; or only those of one key.
+    async fn list(&mut self, key: Option<&Key>) -> Result<Vec<(Key, String)>>;
+}

@@ -1,0 +1,96 @@
+//! What the files of records and logs are called, and which key each belongs to.
+//!
+//! Where a file's name has only the hash of its key, `NAME.key` spells the key out.
+
+use super::directory::{self, Directory};
+use super::draft::DRAFT_SUFFIX;
+use super::failure::failed;
+use crate::model::{Key, Result};
+use crate::sys::files;
+use std::collections::HashSet;
+
+const RECORD_SUFFIX: &str = ".json";
+pub const LOG_SUFFIX: &str = ".log";
+const KEY_SUFFIX: &str = ".key";
+/// What a removed record holds, where it is another user's file and cannot be deleted.
+pub const REMOVED: &str = "null";
+/// The kind of record that the users of `local` show each other.
+pub const SUCCESSES: &str = "once";
+/// The kind of record that is only history, and so is not worth a wait for the disk.
+pub const LAST_SUCCESS: &str = "success";
+
+pub fn record_name(key: &Key, kind: &str) -> String {
+    format!("{}.{kind}{RECORD_SUFFIX}", directory::stem(key))
+}
+
+pub fn log_name(key: &Key, kind: &str) -> String {
+    format!("{}.{kind}{LOG_SUFFIX}", directory::stem(key))
+}
+
+/// Lets `list` find the key, where the names of its files do not tell.
+pub fn register(directory: &Directory, key: &Key) -> Result<()> {
+    let stem = directory::stem(key);
+    if key_of(directory, &stem).is_some() {
+        return Ok(());
+    }
+    let name = stem + KEY_SUFFIX;
+    let file = directory.open_or_add(&name)?;
+    let write = || files::overwrite(&file, &serde_json::to_string(key)?, b' ');
+    write().map_err(failed("write", &directory.path_of(&name)))
+}
+
+/// Removes each `NAME.key` among all of the directory's `names` that no record or log needs.
+pub fn unregister_unused(directory: &Directory, names: &[String]) {
+    let suffixes = [RECORD_SUFFIX, LOG_SUFFIX, DRAFT_SUFFIX];
+    let users = names.iter().filter(|name| suffixes.iter().any(|suffix| name.ends_with(suffix)));
+    let used: HashSet<_> = users.filter_map(|name| directory::hash_in(name)).collect();
+    for name in names {
+        if let Some(stem) = name.strip_suffix(KEY_SUFFIX)
+            && directory::hash_in(stem).is_some_and(|hash| !used.contains(hash))
+            && directory.has_made(name)
+        {
+            let _ = directory.remove(name);
+        }
+    }
+}
+
+pub fn list(directory: &Directory, only: Option<&Key>) -> Result<Vec<(Key, String)>> {
+    let only = only.map(|key| (directory::stem(key), key));
+    let identify = |name: &String| {
+        let start = name.strip_suffix(RECORD_SUFFIX).or(name.strip_suffix(LOG_SUFFIX))?;
+        let (stem, kind) = start.rsplit_once('.')?;
+        let key = match &only {
+            Some((wanted, key)) => (wanted == stem).then(|| (*key).clone())?,
+            None => key_of(directory, stem)?,
+        };
+        // Other programs' files may have such names too. A restored copy may have lost its mode.
+        let is_ours = is_usual(kind) || directory.has_made(name);
+        (is_ours && !is_removed(directory, name)).then(|| (key, kind.to_owned()))
+    };
+    let mut found: Vec<_> = directory.names()?.iter().filter_map(identify).collect();
+    found.sort();
+    Ok(found)
+}
+
+fn is_usual(kind: &str) -> bool {
+    [SUCCESSES, LAST_SUCCESS, "latest", "attempts", "runs", "tries"].contains(&kind)
+        || kind.starts_with("rate-")
+}
+
+fn is_removed(directory: &Directory, name: &str) -> bool {
+    let is_short = |status: std::fs::Metadata| status.len() <= REMOVED.len() as u64;
+    let marker = if name.ends_with(LOG_SUFFIX) { "" } else { REMOVED };
+    directory.is_sticky()
+        && directory.path_of(name).symlink_metadata().is_ok_and(is_short)
+        && directory.read(name).is_ok_and(|text| text.as_deref() == Some(marker))
+}
+
+fn key_of(directory: &Directory, stem: &str) -> Option<Key> {
+    let key = match directory::hash_in(stem) {
+        Some(_) => {
+            serde_json::from_str(&directory.read(&format!("{stem}{KEY_SUFFIX}")).ok()??).ok()?
+        }
+        None => directory::decode(stem),
+    };
+    Some(key).filter(|key| directory::stem(key) == stem)
+}

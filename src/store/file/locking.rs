@@ -1,0 +1,140 @@
+//! Taking, keeping and releasing the claim's keys.
+
+use super::batch::Afterwards;
+use super::directory::Directory;
+use super::entry::{Attempt, Entry};
+use super::failure::failed;
+use super::store::FileStore;
+use super::{leases, status, sweep};
+use crate::model::{Micros, Result};
+use crate::store::wakeup::Wakeup;
+use crate::store::{Grant, Line, Locking, News, Op, Release, Renewal, Take, Tenure, Terms};
+use async_trait::async_trait;
+use std::time::Duration;
+
+/// How often a guard looks at its lease, because a wakeup does not cross network namespaces.
+const GUARD_INTERVAL: Duration = Duration::from_millis(250);
+
+impl FileStore {
+    fn first_missing(&self) -> Option<usize> {
+        self.held
+            .iter()
+            .position(|entry| entry.as_ref().is_none_or(|entry| entry.replaced_path().is_some()))
+    }
+
+    async fn explain_loss(&self, index: usize) -> Renewal {
+        let (key, entry) = (&self.claim.keys[index], self.held[index].as_ref());
+        let path = entry.and_then(Entry::replaced_path);
+        let file = path.map_or("its file".into(), |path| path.display().to_string());
+        let reason = format!("{file} was removed or replaced");
+        let mode = self.claim.info.mode;
+        let is_overtaken = !entry.is_some_and(Entry::has_lock_file)
+            && (status::is_locked_against(&self.location, key, mode)
+                || leases::read(&self.location, key).await.is_ok_and(|it| it.exclude(mode)));
+        if is_overtaken { Renewal::Overtaken(reason) } else { Renewal::Gone(reason) }
+    }
+}
+
+#[async_trait(?Send)]
+impl Locking for FileStore {
+    async fn take(&mut self, line: Line, ops: &[Op]) -> Result<Take> {
+        let mut missing = self.first_missing();
+        while let Some(index) = missing {
+            // To wait while holding a later key could deadlock.
+            let end = if line == Line::StayOut { index + 1 } else { self.held.len() };
+            self.held[index..end].fill_with(|| None);
+            let mut entry = match self.wanted.take() {
+                Some((wanted, entry)) if wanted == index => entry,
+                _ => Entry::open(&self.location, &self.claim.keys[index], self.claim.info.mode)?,
+            };
+            self.added_files |= entry.is_new();
+            let attempt = entry.attempt(&self.claim.info, line).await?;
+            self.met_leases |= entry.has_met_leases();
+            match attempt {
+                Attempt::Taken => self.held[index] = Some(entry),
+                Attempt::Replaced => {}
+                Attempt::Busy => {
+                    let place = entry
+                        .place(line, self.shows_place)
+                        .map_err(failed("lock", entry.path()))?;
+                    self.wanted = Some((index, entry));
+                    return Ok(Take::Busy { key: index, place });
+                }
+            }
+            missing = self.held.iter().position(Option::is_none);
+        }
+        self.was_granted = true;
+        let entries = || self.held.iter().flatten();
+        let fence = entries().map(Entry::since).max().unwrap_or_else(Micros::local_now);
+        let slots = entries().filter_map(Entry::slot).collect();
+        let ops = ops.iter().map(|op| op.clone().logged_at(Some(fence))).collect();
+        let replies = self.run_ops(ops, Afterwards::MayWriteAgain).await?;
+        Ok(Take::Taken(Grant { fence, slots, replies }))
+    }
+
+    async fn wait(&mut self, limit: Duration) -> Result<()> {
+        let Some((_, entry)) = &mut self.wanted else { return Ok(()) };
+        entry.wait(limit).await.map_err(failed("wait for", entry.path()))
+    }
+
+    async fn renew(&mut self) -> Result<Renewal> {
+        self.held.iter_mut().flatten().for_each(Entry::refresh);
+        if let Some(lost) = self.first_missing() {
+            return Ok(self.explain_loss(lost).await);
+        }
+        let asker = self.stop_requests.asker(&self.location, &self.claim.info);
+        Ok(asker.map_or(Renewal::Held, Renewal::StopRequested))
+    }
+
+    async fn watch(&mut self) -> News {
+        match &self.wakeup {
+            Some(wakeup) => wakeup.received().await,
+            // A wakeup sent before we listened is lost, so the caller must renew once to check.
+            None => self.wakeup = Some(Wakeup::listen(&self.claim.info.token)),
+        }
+        News::Doubt
+    }
+
+    async fn release(&mut self, ops: &[Op]) -> Result<Release> {
+        let lost = self.first_missing().filter(|&at| self.was_granted || self.held[at].is_some());
+        let replies = self.run_ops(ops.to_vec(), Afterwards::Done).await?;
+        if ops.iter().zip(&replies).any(|(op, reply)| op.conflicts_with(reply)) {
+            return Ok(Release::Conflict);
+        }
+        self.held.fill_with(|| None);
+        (self.wanted, self.was_granted) = (None, false);
+        Ok(Release::Done { lost: lost.map(|at| self.claim.keys[at].clone()), replies })
+    }
+
+    /// The kernel has already let go of all that it held.
+    async fn release_for_dead_process(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn close(&mut self) {
+        let session = std::mem::take(&mut self.session);
+        let has_logged = session.try_lock().is_ok_and(|session| session.has_logged);
+        drop(session);
+        self.stop_requests.clear(&self.location);
+        if self.met_leases || self.is_guard {
+            self.claim.keys.iter().for_each(|key| leases::sweep_key(&self.location, key));
+        }
+        if self.added_files
+            && let Ok(Some(directory)) = Directory::open(&self.location)
+        {
+            sweep::idle_files(&directory, &self.claim.keys);
+        }
+        if has_logged
+            && let Ok(Some(directory)) =
+                self.location.of_records().and_then(|records| Directory::open(&records))
+        {
+            sweep::expired_logs(&directory);
+        }
+    }
+
+    fn terms(&self) -> Terms {
+        let ttl = self.claim.ttl;
+        let renew_within = if self.is_guard { GUARD_INTERVAL } else { ttl };
+        Terms { ttl, tenure: Tenure::Process, renew_within }
+    }
+}

@@ -1,0 +1,93 @@
+//! What one lockrun has open in the store, and its records.
+
+use super::batch::{self, Afterwards, Session};
+use super::blocking::in_thread;
+use super::catalog;
+use super::directory::{Directory, Location};
+use super::entry::Entry;
+use super::stop_requests::StopRequests;
+use crate::model::{Key, Micros, Result};
+use crate::store::wakeup::Wakeup;
+use crate::store::{Applied, Claim, Op, Recording, Reply};
+use async_trait::async_trait;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+pub struct FileStore {
+    pub(super) location: Location,
+    pub(super) claim: Claim,
+    /// One for each key.
+    pub(super) held: Vec<Option<Entry>>,
+    /// The first key that is not held.
+    pub(super) wanted: Option<(usize, Entry)>,
+    /// Whether every key has been held since the last release.
+    pub(super) was_granted: bool,
+    pub(super) is_guard: bool,
+    pub(super) wakeup: Option<Wakeup>,
+    /// Whether this run added files, and so must remove idle ones.
+    pub(super) added_files: bool,
+    /// Whether one of our keys had a directory of leases, some of which may have ended.
+    pub(super) met_leases: bool,
+    pub(super) stop_requests: StopRequests,
+    /// A call that was dropped goes on in its thread, and the mutex keeps the next one behind it.
+    pub(super) session: Arc<Mutex<Session>>,
+    /// Whether the caller has asked who holds the lock, and so may be showing our place in line.
+    pub(super) shows_place: bool,
+}
+
+impl FileStore {
+    pub fn new(location: Location, claim: Claim) -> Self {
+        Self {
+            location,
+            held: claim.keys.iter().map(|_| None).collect(),
+            claim,
+            wanted: None,
+            was_granted: false,
+            is_guard: false,
+            wakeup: None,
+            added_files: false,
+            met_leases: false,
+            stop_requests: StopRequests::default(),
+            session: Arc::default(),
+            shows_place: false,
+        }
+    }
+
+    /// For a wait on another process. It ends before the caller's own, so the error names the file.
+    pub(super) fn wait_limit(&self) -> Duration {
+        self.claim.connect_timeout * 3 / 4
+    }
+
+    pub(super) async fn run_ops(
+        &self,
+        ops: Vec<Op>,
+        afterwards: Afterwards,
+    ) -> Result<Vec<Result<Reply>>> {
+        if ops.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (location, session) = (self.location.clone(), self.session.clone());
+        let deadline = Instant::now() + self.wait_limit();
+        in_thread(move || {
+            let mut session = session.lock().unwrap_or_else(PoisonError::into_inner);
+            batch::apply(&location, &mut session, &ops, afterwards, deadline)
+        })
+        .await
+    }
+}
+
+#[async_trait(?Send)]
+impl Recording for FileStore {
+    async fn apply(&mut self, ops: &[Op]) -> Result<Applied> {
+        let replies = self.run_ops(ops.to_vec(), Afterwards::MayWriteAgain).await?;
+        Ok(Applied { now: Micros::local_now(), replies })
+    }
+
+    async fn list(&mut self, key: Option<&Key>) -> Result<Vec<(Key, String)>> {
+        let Some(directory) = Directory::open(&self.location.of_records()?)? else {
+            return Ok(Vec::new());
+        };
+        let key = key.cloned();
+        in_thread(move || catalog::list(&directory, key.as_ref())).await
+    }
+}

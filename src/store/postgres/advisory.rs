@@ -1,0 +1,207 @@
+//! The SQL that takes advisory locks and keeps the line. Only numbers go into it.
+
+use super::ids::{Block, LockId};
+use super::label::TOKEN_CHARS;
+use super::sql::{self, IS_POOLED, NOW};
+use crate::model::Mode;
+use std::time::Duration;
+
+/// Each place in line costs a connection.
+const PLACES: u32 = 8;
+/// Half of PgBouncer's default pool.
+const POOLED_SESSIONS: u32 = 10;
+const SLOT_POLL: Duration = Duration::from_millis(5);
+
+/// The advisory locks of this database.
+pub fn locks(condition: &str) -> String {
+    format!(
+        "pg_lock_status() WHERE locktype = 'advisory' AND {condition} \
+         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    )
+}
+
+/// True if one more waiter would leave connections for the jobs themselves.
+fn has_room() -> String {
+    let ours = "pid IN (SELECT pid FROM pg_stat_get_activity(NULL) WHERE starts_with(application_name, 'lockrun'))";
+    format!(
+        "CASE WHEN {IS_POOLED} THEN (SELECT count(DISTINCT pid) < {POOLED_SESSIONS} FROM {}) \
+         ELSE (SELECT count(*) < current_setting('max_connections')::int4 / 4 FROM pg_lock_status() \
+           WHERE locktype = 'advisory' AND {}) END",
+        locks(&format!("pid <> pg_backend_pid() AND {ours}")),
+        Block::ANY_LINE
+    )
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Joining {
+    /// At the back, if the server has room.
+    AtTheBack,
+    /// At the back, for a session that stays connected anyway.
+    WithKeysHeld,
+    AtTheFront,
+}
+
+/// The SQL for one key, wanted in one mode.
+#[derive(Clone, Copy)]
+pub struct Lock {
+    pub id: LockId,
+    pub mode: Mode,
+}
+
+impl Lock {
+    pub fn block(self) -> Block {
+        Block::of(self.id)
+    }
+
+    fn call(self, function: &str) -> String {
+        format!("{function}{}({})", if self.mode.is_shared() { "_shared" } else { "" }, self.id)
+    }
+
+    /// True if it took the lock and `then` is true. Otherwise it keeps nothing that it took.
+    pub fn try_take(self, then: &str) -> String {
+        keep_if(&self.call("pg_try_advisory_lock"), then, &self.unlock())
+    }
+
+    /// Takes the lock again, with the slot that we had.
+    pub fn try_retake(self, slot: Option<u16>) -> String {
+        let slot = slot.map(|slot| format!("pg_try_advisory_lock({})", self.block().slot(slot)));
+        self.try_take(slot.as_deref().unwrap_or("true"))
+    }
+
+    /// True if it took a slot for which `then` is true. `then` finds its number in `setting`.
+    pub fn try_any_slot(self, slots: u16, setting: &str, then: &str) -> String {
+        let id = format!("{}, {} + slot", self.block().class, self.block().first_slot());
+        let then = format!("CASE WHEN {} <> '' THEN {then} END", sql::set(setting, "slot::text"));
+        let take = keep_if(
+            &format!("pg_try_advisory_lock({id})"),
+            &then,
+            &format!("pg_advisory_unlock({id})"),
+        );
+        format!("EXISTS (SELECT FROM generate_series(0, {slots} - 1) slot WHERE {take})")
+    }
+
+    /// True if we had the lock.
+    pub fn unlock(self) -> String {
+        self.call("pg_advisory_unlock")
+    }
+
+    /// Does not read `pg_locks`, which briefly stops all locking on the server.
+    pub fn line_is_empty(self) -> String {
+        let (guard, line) = (self.block().guard(), self.block().line());
+        format!(
+            "CASE WHEN pg_advisory_lock({guard}) IS NULL THEN NULL \
+             WHEN pg_try_advisory_lock({line}) THEN CASE WHEN pg_advisory_unlock({line}) THEN pg_advisory_unlock({guard}) END \
+             ELSE NOT pg_advisory_unlock({guard}) END"
+        )
+    }
+
+    fn tickets(self, before: i64) -> String {
+        let (class, front) = (self.block().class, self.block().front());
+        locks(&format!(
+            "classid = '{class}' AND objid >= '{front}' AND objid < '{before}' AND objsubid = 2 AND mode = 'ShareLock' AND granted"
+        ))
+    }
+
+    pub fn nobody_has_cut_in(self) -> String {
+        format!("pg_try_advisory_xact_lock('{}', '{}')", self.block().class, self.block().front())
+    }
+
+    /// Answers `ahead` with the ticket just ahead, and how many are ahead.
+    pub fn look_ahead(self, ticket: i32) -> String {
+        format!("SELECT max(objid) AS ahead, count(*) FROM {}", self.tickets(ticket.into()))
+    }
+
+    /// Answers as `look_ahead` does, then with our ticket or null if the line is full, and the time.
+    pub fn join(self, joining: Joining) -> String {
+        let block = self.block();
+        let (class, front, guard, line) = (block.class, block.front(), block.guard(), block.line());
+        let end = i64::from(front) + i64::from(Block::TICKETS);
+        let last = |has_room: &str| {
+            format!(
+                "CASE WHEN count(*) >= {PLACES} THEN NULL WHEN {has_room} \
+                 THEN nullif(coalesce(max(objid)::int8, {front}) + 1, {end})::int4 END"
+            )
+        };
+        let (ticket, before) = match joining {
+            Joining::AtTheBack => (last(&has_room()), end),
+            Joining::WithKeysHeld => (last("true"), end),
+            Joining::AtTheFront => (front.to_string(), front.into()),
+        };
+        format!(
+            "SELECT pg_advisory_lock({guard}); \
+             SELECT ahead, waiters, ticket, {NOW}, pg_advisory_lock_shared({class}, ticket), \
+               CASE WHEN ticket IS NOT NULL THEN pg_advisory_lock_shared({line}) END \
+             FROM (SELECT max(objid) AS ahead, count(*) AS waiters, {ticket} AS ticket FROM {} OFFSET 0) line; \
+             SELECT pg_advisory_unlock({guard})",
+            self.tickets(before)
+        )
+    }
+
+    /// Always true.
+    pub fn leave_line(self, ticket: i32) -> String {
+        format!(
+            "pg_advisory_unlock_shared({}, {ticket}) AND pg_advisory_unlock_shared({})",
+            self.block().class,
+            self.block().line()
+        )
+    }
+
+    pub fn shorten_lease_if_in_line(self, lease: Duration) -> String {
+        format!(
+            "SELECT set_config('idle_in_transaction_session_timeout', '{}', true) FROM pg_lock_status() WHERE {} AND pid = pg_backend_pid()",
+            lease.as_millis(),
+            self.block().line().condition()
+        )
+    }
+
+    /// Undoes a `wait_for_lock` that succeeded.
+    pub fn give_back(self) -> String {
+        let ours = locks(&format!("{} AND pid = pg_backend_pid()", self.id.condition()));
+        format!("SELECT {} FROM {ours}", self.unlock())
+    }
+
+    pub fn wait_for_ticket(self, ticket: i32, limit: Duration) -> String {
+        let wait = format!("SELECT pg_advisory_xact_lock({}, {ticket})", self.block().class);
+        sql::blocking(&wait, limit)
+    }
+
+    /// Keeps the lock if it gets it, so that other software that waits cannot starve us.
+    pub fn wait_for_lock(self, limit: Duration) -> String {
+        sql::blocking(&format!("SELECT {}", self.call("pg_advisory_lock")), limit)
+    }
+
+    /// Keeps nothing. There is no waiting for any one of several locks, so this polls.
+    pub fn wait_for_slot(self, slots: u16, limit: Duration) -> String {
+        let (class, first) = (self.block().class, self.block().first_slot());
+        let wait = format!(
+            "SELECT {}; SELECT {}; SELECT FROM generate_series(0, {}) poll WHERE CASE \
+               WHEN clock_timestamp() > statement_timestamp() + {} THEN true \
+               WHEN EXISTS (SELECT FROM generate_series(0, {slots} - 1) slot \
+                 WHERE poll >= 0 AND pg_try_advisory_xact_lock({class}, {first} + slot)) THEN true \
+               ELSE pg_sleep({}) IS NULL END LIMIT 1",
+            self.call("pg_advisory_lock"),
+            self.unlock(),
+            limit.as_millis() / SLOT_POLL.as_millis(),
+            sql::interval(limit),
+            SLOT_POLL.as_secs_f64()
+        );
+        sql::blocking(&wait, limit)
+    }
+
+    /// True if a session that knows nothing of leases has the lock, or this slot of it.
+    pub fn is_held_in_spite_of_leases(self, slot: Option<u16>) -> String {
+        let conflicts = if self.mode.is_shared() { "mode = 'ExclusiveLock'" } else { "true" };
+        let slot = slot.map_or("false".into(), |slot| self.block().slot(slot).condition());
+        // A session shows only the bare name between two transactions.
+        let in_the_way = format!(
+            "granted AND ({} AND {conflicts} OR {slot}) AND (pid IS NULL OR pid IN (SELECT pid \
+             FROM pg_stat_get_activity(NULL) WHERE application_name !~ '^lockrun( [^ ]{{{TOKEN_CHARS}}} |$)'))",
+            self.id.condition()
+        );
+        format!("EXISTS (SELECT FROM {})", locks(&in_the_way))
+    }
+}
+
+fn keep_if(take: &str, condition: &str, undo: &str) -> String {
+    format!("CASE WHEN NOT {take} THEN false WHEN {condition} THEN true ELSE NOT {undo} END")
+}

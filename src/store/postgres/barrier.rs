@@ -1,0 +1,82 @@
+//! Waiting until a synchronous standby has everything that we have committed.
+//!
+//! A standby receives commits in order, so it is enough to wait for a later one. That is made on a
+//! second connection, which holds no lock and so does no harm if it never returns.
+
+use super::connection::Connection;
+use super::rows::Rows;
+use super::session::{self, Backend};
+use super::sql::TRACE;
+use super::target::Target;
+use crate::model::{Error, Result};
+use std::time::Duration;
+
+/// A commit waits only if its transaction wrote. Any role may make this write, and it leaves
+/// nothing behind.
+const WRITE: &str = "SELECT lo_unlink(lo_create(0))";
+
+pub struct Barrier {
+    connection: Option<Connection>,
+    comment: String,
+    may_be_stuck: bool,
+}
+
+impl Barrier {
+    pub fn new(client_id: &str) -> Self {
+        let comment = format!("/* lockrun-barrier {client_id} */");
+        Self { connection: None, comment, may_be_stuck: false }
+    }
+
+    pub async fn pass(
+        &mut self,
+        target: &Target,
+        limit: Duration,
+        host: usize,
+        after: &Backend,
+    ) -> Result<()> {
+        let kept = self.connection.take().filter(|it| it.host == host && !it.driver.is_closed());
+        let connection = match kept {
+            Some(connection) => connection,
+            None => Box::pin(Connection::open(target, limit, host)).await?,
+        };
+        let sql = format!(
+            "{}; {} {}; {WRITE}; SELECT {TRACE} AS trace; COMMIT",
+            self.comment,
+            session::begin(),
+            self.cancellation().unwrap_or_default()
+        );
+        self.may_be_stuck = true;
+        let rows = Rows(connection.query(&sql).await?);
+        self.may_be_stuck = false;
+        // A trace begins with the time at which its server started.
+        if rows.one("trace")?.text(0).rsplit_once(' ').map(|(start, _)| start)
+            != after.trace.rsplit_once(' ').map(|(start, _)| start)
+        {
+            return Err(Error::broken("the URL now leads to another server"));
+        }
+        self.connection = Some(connection);
+        Ok(())
+    }
+
+    /// SQL that frees the backend of a `pass` that was given up.
+    pub fn cancellation(&self) -> Option<String> {
+        self.may_be_stuck.then(|| {
+            format!(
+                "SELECT pg_cancel_backend(pid) FROM pg_stat_get_activity(NULL) \
+                 WHERE wait_event = 'SyncRep' AND starts_with(query, '{}')",
+                self.comment
+            )
+        })
+    }
+
+    /// For when the server may have changed.
+    pub fn disconnect(&mut self) {
+        self.connection = None;
+    }
+
+    pub async fn close(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            connection.close().await;
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Keeping keys that were granted, and getting them back when their session has gone.
+//!
+//! Nobody can have come between if our leases are still live, if the server has admitted no
+//! newcomer yet, or if no transaction has written. Other software shows in neither leases nor
+//! transactions, and a raw key is there to be shared with it, so for those only the second counts.
+
+use super::client::{Client, Progress};
+use super::rows::Rows;
+use super::schema::{self, Leases, Schema};
+use super::sql::{self, NOW, TRACE};
+use super::{leases, pause, probe, stopping};
+use crate::model::{Key, Micros, Result};
+use crate::store::api::Renewal;
+use std::time::Duration;
+
+/// How long each try waits for a lock that a waiter has for an instant.
+const RETAKE_SLICE: Duration = Duration::from_millis(100);
+const RETAKE_PAUSE: Duration = Duration::from_millis(5);
+
+const REMEDY: &str =
+    "to outlast a closed connection, set up the schema that `lockrun doctor` describes";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    /// Not yet renewed.
+    Fresh,
+    Held,
+    /// The holder has been told that its session is gone.
+    Dropped,
+    Lost,
+}
+
+pub struct Hold {
+    pub standing: Standing,
+    /// When our leases end, by the server's clock, if we have any.
+    pub leases_end: Option<Micros>,
+    /// A release may have reached the server.
+    pub release_was_sent: bool,
+    /// We have the locks back, and have yet to say that another may have had them.
+    pub has_gap: bool,
+    fence: Micros,
+    slots: Vec<u16>,
+    /// `sql::TRACE` when we last knew that we had the locks.
+    trace: String,
+}
+
+impl Hold {
+    /// For a client that has just been granted its keys.
+    pub fn new(client: &Client, fence: Micros) -> Self {
+        Self {
+            standing: Standing::Fresh,
+            leases_end: client.may_have_leases.then(|| fence + client.claim.ttl),
+            release_was_sent: false,
+            has_gap: false,
+            fence,
+            slots: client.progress.slots.clone(),
+            trace: client.backend().trace,
+        }
+    }
+
+    pub async fn renew(&mut self, client: &mut Client) -> Result<Renewal> {
+        match self.standing {
+            Standing::Lost => return Ok(self.overtaken()),
+            Standing::Dropped => {
+                let retaken = self.retake(client).await;
+                if !retaken.map_err(|error| pause::fall_back(client, error))? {
+                    return Ok(self.lose(client).await);
+                }
+            }
+            Standing::Fresh | Standing::Held => {}
+        }
+        let session_gone = probe::session_gone(client);
+        let mut result = Ok(Renewal::Dropped);
+        if client.holds_all() {
+            tokio::select! {
+                biased;
+                beat = self.heartbeat(client) => result = beat,
+                connection = session_gone => client.adopt(connection),
+            }
+        }
+        if self.standing != Standing::Lost && !client.holds_all() {
+            self.standing = Standing::Dropped;
+            return Ok(Renewal::Dropped);
+        }
+        result
+    }
+
+    async fn heartbeat(&mut self, client: &mut Client) -> Result<Renewal> {
+        let renewals =
+            (0..client.claim.keys.len()).map(|index| (index, leases::renew(client, index)));
+        let renew = sql::first_false(renewals);
+        let beat = format!(
+            "{}; {}; SELECT {NOW} AS beat, {renew}, {}",
+            client.leave_spent_place(),
+            schema::inspect(),
+            stopping::may_go_on(client)
+        );
+        // Even if no answer comes, the table may have appeared since the take, and been written.
+        client.may_have_leases |= self.standing != Standing::Fresh;
+        self.standing = Standing::Held;
+        let rows = client.exchange(client.claim.ttl, &beat).await?;
+        let (answer, has_leases) =
+            (rows.one("beat")?, Schema::read(&rows)?.leases == Leases::Usable);
+        client.may_have_leases = has_leases;
+        if !answer.text(1).is_empty() {
+            return Ok(self.lose(client).await);
+        }
+        self.leases_end = has_leases.then(|| answer.time(0) + client.claim.ttl);
+        self.trace = client.backend().trace;
+        client.replicate().await?;
+        if std::mem::take(&mut self.has_gap) {
+            return Ok(Renewal::Retaken(self.with_remedy("PostgreSQL closed the connection")));
+        }
+        let requester = if answer.is_true(2) { None } else { stopping::requester(client).await? };
+        Ok(requester.map_or(Renewal::Held, Renewal::StopRequested))
+    }
+
+    /// False if another has a key.
+    async fn retake(&mut self, client: &mut Client) -> Result<bool> {
+        client.begin_change().await?;
+        let (locks, ttl) = (client.locks(), client.claim.ttl);
+        let slot = |index: usize| self.slots.get(index).copied();
+        let tries =
+            locks.iter().enumerate().map(|(index, lock)| (index, lock.try_retake(slot(index))));
+        // The evidence is a later statement, so that it is read after the locks are ours.
+        let attempt = format!("SELECT {} AS busy; {}", sql::first_false(tries), evidence(client));
+        let mut rows = client.exchange(ttl, &attempt).await?;
+        while let Some(index) = rows.one("busy")?.number::<usize>(0) {
+            // A waiter that has won the advisory lock gives it back when it sees our lease.
+            let rival =
+                format!("SELECT {} AS rival", locks[index].is_held_in_spite_of_leases(slot(index)));
+            if !rows.one("evidence")?.is_true(0)
+                || client.exchange(ttl, &rival).await?.one("rival")?.is_true(0)
+            {
+                client.end_change();
+                return Ok(false);
+            }
+            tokio::time::sleep(RETAKE_PAUSE).await;
+            client.exchange(ttl, &locks[index].wait_for_lock(RETAKE_SLICE)).await?;
+            rows = client.exchange(ttl, &attempt).await?;
+        }
+        self.has_gap |= !self.nobody_came_between(&client.claim.keys, &rows)?;
+        let (fence, slots) = (Some(self.fence), self.slots.clone());
+        client.progress = Progress { held: locks.len(), slots, fence, ..Progress::default() };
+        client.end_change();
+        self.standing = Standing::Held;
+        Ok(true)
+    }
+
+    /// `rows` has the answer to `evidence`.
+    pub fn nobody_came_between(&self, keys: &[Key], rows: &Rows) -> Result<bool> {
+        let answer = rows.one("evidence")?;
+        let (leases_are_live, is_paused) = (answer.is_true(0), !answer.text(1).is_empty());
+        // Leases that went before their time, and were not evicted, were deleted by our own release.
+        let were_released = self.release_was_sent
+            && !answer.is_true(4)
+            && self.leases_end.is_some_and(|end| answer.time(3) < end);
+        let only_names = keys.iter().all(|key| matches!(key, Key::Name(_)));
+        Ok(is_paused
+            || only_names && (leases_are_live || were_released || answer.text(2) == self.trace))
+    }
+
+    async fn lose(&mut self, client: &mut Client) -> Renewal {
+        self.standing = Standing::Lost;
+        // If this fails the connection is gone, and the locks with it.
+        let _ = client.finish().await;
+        self.overtaken()
+    }
+
+    fn overtaken(&self) -> Renewal {
+        let cause = "PostgreSQL closed the connection, and another session took the lock or is next in line";
+        Renewal::Overtaken(self.with_remedy(cause))
+    }
+
+    fn with_remedy(&self, cause: &str) -> String {
+        if self.leases_end.is_some() { cause.to_owned() } else { format!("{cause} ({REMEDY})") }
+    }
+}
+
+/// Answers `evidence`, for `Hold::nobody_came_between`.
+pub fn evidence(client: &Client) -> String {
+    format!(
+        "{}; SELECT {} AS evidence, {}, {TRACE}, {NOW}, {}",
+        schema::inspect(),
+        leases::are_live(&client.claim, &client.claim.keys),
+        pause::reason(client),
+        leases::were_evicted(&client.claim)
+    )
+}

@@ -1,0 +1,249 @@
+//! Leases as rows of `lockrun.leases`: one for each holder of each key.
+//!
+//! A row is added only by `lockrun.hold`, under the advisory lock. That function first deletes the
+//! lock's ended rows, which waits for anyone who is lengthening one, and then honours all the rest.
+//! All SQL here needs `schema::inspect` before it, and does nothing without the table.
+
+use super::advisory;
+use super::client::Client;
+use super::ids::LockId;
+use super::label;
+use super::rows::{Row, parse_time};
+use super::schema::{self, HAS_LEASES, Leases, Schema};
+use super::sql::{self, literal};
+use crate::model::{Error, Holder, HolderInfo, Holding, Key, Micros, Result};
+use crate::store::api::Claim;
+
+/// How many ended leases of other keys a take deletes.
+const SWEEP: u32 = 8;
+
+/// How the `lock` of an evicted lease starts.
+const EVICTED: &str = "evicted ";
+
+/// True for a row that the table's policy keeps us from changing.
+const IS_OUT_OF_REACH: &str = "row_security_active('lockrun.leases') AND until > clock_timestamp() \
+    AND (pg_has_role(to_regrole(quote_ident(role)), 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')) IS NOT TRUE";
+
+fn if_leases(query: &str, otherwise: bool) -> String {
+    let value = sql::deferred(query);
+    format!("CASE WHEN {HAS_LEASES} THEN texteq({value}, 'true') ELSE {otherwise} END")
+}
+
+fn row(key: &Key, token: &str) -> String {
+    format!("lock = '{}' AND token = {}", LockId::of(key).raw(), literal(&sql::encode(token)))
+}
+
+fn info(info: &HolderInfo) -> String {
+    literal(&sql::encode(&serde_json::to_string(info).unwrap_or_default()))
+}
+
+fn timestamp(time: Micros) -> String {
+    format!("timestamptz '{time:.6}'")
+}
+
+fn call(claim: &Claim, key: &Key, terms: &str) -> String {
+    format!(
+        "lockrun.hold('{}', {}, '{}', {}, {terms})",
+        LockId::of(key).raw(),
+        literal(&sql::encode(&claim.info.token)),
+        label::word(key),
+        claim.info.mode.is_shared()
+    )
+}
+
+/// Writes or renews our lease on a key. False if another's is in the way. `slot` is SQL.
+pub fn hold(claim: &Claim, key: &Key, slot: &str, since: Option<Micros>) -> String {
+    let ttl_ms = Some(claim.ttl.as_millis() as u64);
+    // Only after the last key, so that two takes cannot each wait for a row that the other sweeps.
+    let sweep = if since.is_none() && claim.keys.last() == Some(key) { SWEEP } else { 0 };
+    let terms = format!(
+        "({slot})::int4, {}, {}, {}, {sweep}",
+        since.map_or("NULL".into(), timestamp),
+        sql::interval(claim.ttl),
+        info(&HolderInfo { ttl_ms, ..claim.info.clone() })
+    );
+    if_leases(&format!("SELECT {}", call(claim, key, &terms)), true)
+}
+
+/// `hold` for a key that the session has already.
+pub fn renew(client: &Client, index: usize) -> String {
+    let slot = client.progress.slots.get(index).map_or("NULL".into(), u16::to_string);
+    hold(&client.claim, &client.claim.keys[index], &slot, client.progress.fence)
+}
+
+/// A statement that deletes our leases, except fixed ones.
+pub fn give_up(claim: &Claim) -> String {
+    let calls = claim.keys.iter().map(|key| call(claim, key, "NULL, NULL, NULL, NULL, 0"));
+    let calls = calls.collect::<Vec<_>>().join(", ");
+    format!("SELECT {}", if_leases(&format!("SELECT ARRAY[{calls}]::boolean[]"), true))
+}
+
+/// True if we have a live lease on each of these keys.
+pub fn are_live(claim: &Claim, keys: &[Key]) -> String {
+    let rows: Vec<_> = keys.iter().map(|key| row(key, &claim.info.token)).collect();
+    let count = format!(
+        "SELECT count(*) = {} FROM lockrun.leases WHERE until > clock_timestamp() AND ({})",
+        keys.len(),
+        rows.join(" OR ")
+    );
+    if_leases(&count, false)
+}
+
+/// Runs a statement that writes and gives one value, which comes back as `changed`.
+fn change(statement: &str) -> String {
+    format!(
+        "{}; SELECT {}; DO $$ DECLARE result text; BEGIN \
+         IF {HAS_LEASES} THEN EXECUTE current_setting('lockrun.change') INTO result; END IF; \
+         PERFORM set_config('lockrun.change', result, true); END $$; SELECT {} AS changed",
+        schema::inspect(),
+        sql::set("change", literal(statement)),
+        sql::get("change")
+    )
+}
+
+/// Renews whichever ordinary leases have our token, with no session behind them. True if any did.
+pub async fn extend(client: &mut Client) -> Result<bool> {
+    let extend = format!(
+        "UPDATE lockrun.leases SET until = clock_timestamp() + {} \
+         WHERE token = {} AND revision = 0 AND until > clock_timestamp() \
+         AND NOT starts_with(lock, '{EVICTED}') RETURNING 'extended'",
+        sql::interval(client.claim.ttl),
+        literal(&sql::encode(&client.claim.info.token))
+    );
+    Ok(client.ask(&change(&extend)).await?.one("changed")?.text(0) == "extended")
+}
+
+/// Ends the leases on a key that began by this time. An ordinary one is moved aside until it would
+/// have ended, so that a holder that is cut off does not take its absence for its own release.
+pub async fn evict(client: &mut Client, key: &Key, began_by: Micros) -> Result<()> {
+    let theirs = format!("lock = '{}' AND since <= {}", LockId::of(key).raw(), timestamp(began_by));
+    let evict = format!(
+        "WITH deleted AS (DELETE FROM lockrun.leases WHERE {theirs} AND revision > 0), \
+         moved AS (UPDATE lockrun.leases SET lock = concat('{EVICTED}', lock, ' ', txid_current()) \
+           WHERE {theirs} AND revision = 0) \
+         SELECT 'denied' FROM lockrun.leases WHERE {theirs} AND {IS_OUT_OF_REACH}"
+    );
+    match client.ask(&change(&evict)).await?.one("changed")?.text(0) {
+        "denied" => Err(denied(key)),
+        _ => Ok(()),
+    }
+}
+
+/// True if `evict` has ended a lease of ours that would still be live.
+pub fn were_evicted(claim: &Claim) -> String {
+    let token = literal(&sql::encode(&claim.info.token));
+    let moved = format!("token = {token} AND starts_with(lock, '{EVICTED}')");
+    if_leases(&format!("SELECT EXISTS (SELECT FROM lockrun.leases WHERE {moved})"), false)
+}
+
+fn denied(key: &Key) -> Error {
+    Error::denied(format!(
+        "the lease on {key} is another role's; changing it needs that role or pg_signal_backend"
+    ))
+}
+
+pub async fn prepare(client: &mut Client) -> Result<()> {
+    let schema = Schema::read(&client.ask(&schema::make()).await?)?;
+    let need = "a fixed lease needs the table lockrun.leases";
+    match schema.leases {
+        Leases::Usable => Ok(()),
+        _ => Err(schema.refusal(need, "permission denied", client.target.role())),
+    }
+}
+
+pub async fn write(client: &mut Client, key: &Key, lease: &Holding) -> Result<bool> {
+    let (token, until) = (&lease.info.token, timestamp(lease.until.unwrap_or_default()));
+    let current = format!(
+        "{} AND revision = {} - 1 AND until > clock_timestamp()",
+        row(key, token),
+        lease.revision
+    );
+    let write = format!(
+        "WITH new AS (SELECT {until} <= clock_timestamp() AS has_ended), \
+         removed AS (DELETE FROM lockrun.leases USING new WHERE {current} AND has_ended RETURNING 1), \
+         written AS (UPDATE lockrun.leases SET since = {}, until = {until}, info = {}, revision = revision + 1 \
+           FROM new WHERE {current} AND NOT has_ended RETURNING 1) \
+         SELECT CASE WHEN EXISTS (TABLE removed) THEN 'removed' WHEN EXISTS (TABLE written) THEN 'written' \
+           WHEN EXISTS (SELECT FROM lockrun.leases WHERE {current} AND {IS_OUT_OF_REACH}) THEN 'denied' END",
+        timestamp(lease.since),
+        info(&lease.info)
+    );
+    let rows = client.ask(&change(&write)).await?;
+    Schema::read(&rows)?.check_leases_are_visible(client.target.role())?;
+    match rows.one("changed")?.text(0) {
+        "denied" => return Err(denied(key)),
+        "removed" => end_guard(client, key, token).await,
+        "written" => {}
+        _ => return Ok(false),
+    }
+    client.replicate().await.map(|()| true)
+}
+
+/// If this fails, the guard leaves when it next looks at its lease.
+async fn end_guard(client: &mut Client, key: &Key, token: &str) {
+    let guards = advisory::locks(&format!(
+        "{} AND granted AND pid <> pg_backend_pid() AND pid IN \
+         (SELECT pid FROM pg_stat_get_activity(NULL) WHERE starts_with(application_name, '{}'))",
+        LockId::of(key).condition(),
+        label::name_start(token)
+    ));
+    let _ = client.ask(&format!("SELECT pg_terminate_backend(pid) FROM {guards}")).await;
+}
+
+/// Takes the advisory lock of each key on which our lease is live.
+pub async fn guard(client: &mut Client, slots: &[u16]) -> Result<()> {
+    client.connect().await?;
+    let mut sql = format!("{}; {}", client.leave_spent_place(), schema::inspect());
+    let claim = &client.claim;
+    for (index, lock) in client.locks().into_iter().enumerate() {
+        let is_live = are_live(claim, &claim.keys[index..=index]);
+        let take = lock.try_retake(slots.get(index).copied());
+        sql += &format!("; SELECT CASE WHEN {is_live} THEN {take} END");
+    }
+    client.exchange(client.claim.ttl, &sql).await.map(drop)
+}
+
+/// A live row of the table.
+pub struct Lease {
+    pub key: Key,
+    pub is_shared: bool,
+    pub holder: Holder,
+}
+
+/// SQL for `read_all`: the live leases on one lock, or on all.
+pub fn select(id: Option<LockId>) -> String {
+    let rows = format!(
+        "SELECT json_agg(json_build_array(name, shared, slot, {}, {}, revision, info) ORDER BY since) \
+         FROM lockrun.leases WHERE until > clock_timestamp() AND {}",
+        sql::time("since"),
+        sql::time("until"),
+        id.map_or(format!("NOT starts_with(lock, '{EVICTED}')"), |id| format!(
+            "lock = '{}'",
+            id.raw()
+        ))
+    );
+    format!("CASE WHEN {HAS_LEASES} THEN {} END", sql::deferred(&rows))
+}
+
+pub fn read_all(row: Row, column: usize) -> Result<Vec<Lease>> {
+    type Columns = (String, bool, Option<i64>, String, String, i64, String);
+    let rows: Vec<Columns> = match row.text(column) {
+        "" => Vec::new(),
+        json => serde_json::from_str(json)
+            .map_err(|error| Error::refused(format!("lockrun.leases is damaged: {error}")))?,
+    };
+    let lease = |(name, is_shared, slot, since, until, revision, info): Columns| {
+        let holding = || {
+            Some(Holder::Lockrun(Box::new(Holding {
+                info: serde_json::from_str(&sql::decode(&info)).ok()?,
+                since: parse_time(&since)?,
+                slot: slot.and_then(|slot| slot.try_into().ok()),
+                until: parse_time(&until),
+                revision: revision.try_into().ok()?,
+            })))
+        };
+        let foreign = || Holder::Foreign { detail: "a row of lockrun.leases".into(), pid: None };
+        Lease { key: label::key(&name), is_shared, holder: holding().unwrap_or_else(foreign) }
+    };
+    Ok(rows.into_iter().map(lease).collect())
+}

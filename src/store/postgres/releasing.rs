@@ -1,0 +1,102 @@
+//! Giving keys up: ops and the end of the leases are committed, and then the advisory locks go.
+
+use super::client::Client;
+use super::holding::{self, Hold, Standing};
+use super::records::{self, OnConflict, Records};
+use super::rows::Rows;
+use super::session::Commit;
+use super::{leases, pause, probe, schema};
+use crate::model::{Error, Result};
+use crate::net::unless_silent;
+use crate::store::api::{Op, Release};
+
+/// What is known of the keys that were granted, while a release is repeated.
+#[derive(Default)]
+pub struct Releaser {
+    /// They were not ours to the end, or we cannot tell.
+    is_lost: bool,
+}
+
+impl Releaser {
+    /// Takes `hold` away once it is known whether it lasted.
+    pub async fn release(
+        &mut self,
+        client: &mut Client,
+        hold: &mut Option<Hold>,
+        records: &mut Records,
+        ops: &[Op],
+    ) -> Result<Release> {
+        if let Some(held) = hold.as_ref().filter(|_| !client.holds_all()) {
+            let lasted = has_lasted(client, held).await;
+            self.is_lost = !lasted.map_err(|error| pause::fall_back(client, error))?;
+            *hold = None;
+        }
+        let rows = match hold {
+            None => let_go(client, records, ops).await,
+            Some(held) => {
+                (held.release_was_sent, self.is_lost) = (true, held.has_gap);
+                let session_gone = probe::session_gone(client);
+                tokio::select! {
+                    biased;
+                    rows = let_go(client, records, ops) => rows,
+                    connection = session_gone => {
+                        client.adopt(connection);
+                        Err(Error::broken("the session has ended"))
+                    }
+                }
+            }
+        };
+        let rows = match rows {
+            Err(error) if records::is_conflict(&error) => {
+                hold.iter_mut().for_each(|held| held.release_was_sent = false);
+                return Ok(Release::Conflict);
+            }
+            other => other?,
+        };
+        (*hold, client.may_have_leases, client.waiting_since) = (None, false, None);
+        let replies = records.replies(ops, &rows, client.target.role())?;
+        if records::writes_records(ops) {
+            // The next try may find that the standby has become the primary.
+            let replicated = unless_silent(client.claim.ttl / 4, client.replicate()).await;
+            replicated.inspect_err(|_| client.abandon())?;
+        }
+        let lost = std::mem::take(&mut self.is_lost).then(|| client.claim.keys[0].clone());
+        Ok(Release::Done { lost, replies })
+    }
+}
+
+/// For a hold whose session has gone.
+async fn has_lasted(client: &mut Client, hold: &Hold) -> Result<bool> {
+    if hold.standing == Standing::Lost || hold.has_gap {
+        return Ok(false);
+    }
+    client.connect().await?;
+    let rows = client.exchange(client.claim.ttl, &holding::evidence(client)).await?;
+    hold.nobody_came_between(&client.claim.keys, &rows)
+}
+
+async fn let_go(client: &mut Client, records: &Records, ops: &[Op]) -> Result<Rows> {
+    if ops.is_empty() && !client.may_have_leases {
+        if client.is_connected() {
+            client.finish().await?;
+        }
+        return Ok(Rows(Vec::new()));
+    }
+    client.connect().await?;
+    let body = format!(
+        "{}; {}; {}; {}",
+        records.preamble(ops),
+        records::set_now(),
+        records.sql(ops, "true", OnConflict::Fail),
+        leases::give_up(&client.claim)
+    );
+    client
+        .finish_with(&body, if ops.is_empty() { Commit::Unflushed } else { Commit::Flushed })
+        .await
+}
+
+pub async fn for_dead_process(client: &mut Client) -> Result<()> {
+    client.end_sessions_of_token().await?;
+    let give_up = format!("{}; {}", schema::inspect(), leases::give_up(&client.claim));
+    client.finish_with(&give_up, Commit::Unflushed).await.map(drop)
+}

@@ -1,0 +1,92 @@
+-- Applies lockrun.steps, and leaves a reply to each in lockrun.replies.
+DECLARE
+  -- Stands for no record where the role may not delete. Version 0.1 reads it as empty.
+  removed CONSTANT text := '{"version":1,"successes":[],"starts":[]}';
+  now CONSTANT bigint := ('x' || current_setting('lockrun.now'))::bit(64)::bigint + 946684800000000;
+  lock_timeout CONSTANT text := current_setting('lock_timeout');
+  step record;
+  stored text;
+  before text;
+  reply json;
+  replies json[] := '{}';
+BEGIN
+  IF current_setting('lockrun.schema') NOT IN ('no leases', 'leases', 'denied leases') THEN RETURN; END IF;
+  SET LOCAL jit = off;
+  FOR step IN SELECT * FROM json_to_recordset(current_setting('lockrun.steps')::json) AS (
+    action text, key text, kind text, long_key text, value text, condition text, expected text, must_hold boolean,
+    at bigint, id text, keep bigint, most bigint, targets json)
+  LOOP
+    BEGIN
+      reply := NULL;
+      CASE step.action
+      WHEN 'read' THEN
+        reply := to_json(ARRAY(
+          SELECT (SELECT nullif(value, removed) FROM lockrun.records WHERE key = target->>0 AND kind = target->>1)
+          FROM json_array_elements(step.targets) target));
+      WHEN 'tail' THEN
+        reply := to_json(ARRAY(
+          SELECT entries FROM json_array_elements(step.targets) target, LATERAL (
+            SELECT coalesce(json_agg(json_build_array(at, id, value)), '[]') AS entries FROM (
+              SELECT at, id, value FROM lockrun.logs WHERE key = target->>0 AND kind = target->>1
+              ORDER BY at DESC, id DESC LIMIT (target->>2)::bigint) newest) log));
+      WHEN 'read for change' THEN
+        INSERT INTO lockrun.records SELECT * FROM lockrun.records WHERE false;
+        UPDATE lockrun.records SET value = value WHERE false;
+        reply := to_json((SELECT nullif(value, removed) FROM lockrun.records WHERE key = step.key AND kind = step.kind));
+      WHEN 'write' THEN
+        LOOP
+          SELECT value INTO stored FROM lockrun.records WHERE key = step.key AND kind = step.kind FOR UPDATE;
+          before := nullif(stored, removed);
+          EXIT WHEN before IS NOT DISTINCT FROM step.value OR step.condition = 'lacks prefix' AND starts_with(before, step.expected);
+          IF step.condition = 'is' AND before IS DISTINCT FROM step.expected THEN
+            IF step.must_hold THEN RAISE transaction_rollback USING MESSAGE = '{conflict}'; END IF;
+          ELSIF stored IS NULL THEN
+            INSERT INTO lockrun.records VALUES (step.key, step.kind, step.value) ON CONFLICT DO NOTHING;
+            CONTINUE WHEN NOT FOUND;
+          ELSIF step.value IS NULL AND has_table_privilege('lockrun.records', 'DELETE') THEN
+            DELETE FROM lockrun.records WHERE key = step.key AND kind = step.kind;
+          ELSE
+            UPDATE lockrun.records SET value = coalesce(step.value, removed) WHERE key = step.key AND kind = step.kind;
+          END IF;
+          EXIT;
+        END LOOP;
+        reply := to_json(before);
+      WHEN 'log' THEN
+        -- History must not hold a run up.
+        SET LOCAL lock_timeout = '1s';
+        -- With no time given, this finds what an earlier try wrote before its reply was lost.
+        DELETE FROM lockrun.logs WHERE key = step.key AND kind = step.kind AND id = step.id
+          AND at BETWEEN coalesce(step.at, now - 600000000) AND coalesce(step.at, now);
+        IF step.value IS NOT NULL THEN
+          INSERT INTO lockrun.logs VALUES (step.key, step.kind, coalesce(step.at, now), step.id, step.value,
+            coalesce(step.at, now) + step.keep, step.long_key) ON CONFLICT DO NOTHING;
+          DELETE FROM lockrun.logs WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM lockrun.logs WHERE key = step.key AND kind = step.kind AND at <= greatest(now - step.keep,
+              (SELECT at FROM lockrun.logs WHERE key = step.key AND kind = step.kind ORDER BY at DESC OFFSET step.most LIMIT 1))
+            ORDER BY at LIMIT 64 FOR UPDATE SKIP LOCKED) || ARRAY(
+            SELECT ctid FROM lockrun.logs WHERE expires < now ORDER BY expires LIMIT 8 FOR UPDATE SKIP LOCKED));
+        END IF;
+        PERFORM set_config('lock_timeout', lock_timeout, true);
+      WHEN 'clear log' THEN
+        DELETE FROM lockrun.logs WHERE key = step.key AND kind = step.kind;
+      WHEN 'list records' THEN
+        reply := to_json(ARRAY(SELECT json_build_array(key, kind, NULL) FROM lockrun.records
+          WHERE (step.key IS NULL OR key = step.key) AND value <> removed));
+      WHEN 'list logs' THEN
+        -- Skips along the index from one log to the next.
+        reply := to_json(ARRAY(
+          WITH RECURSIVE log AS (
+            (SELECT key, kind, long_key FROM lockrun.logs WHERE key >= coalesce(step.key, '') ORDER BY key, kind LIMIT 1)
+            UNION ALL SELECT next.* FROM log, LATERAL (SELECT key, kind, long_key FROM lockrun.logs
+              WHERE (key, kind) > (log.key, log.kind) ORDER BY key, kind LIMIT 1) next
+            WHERE log.key = coalesce(step.key, log.key))
+          SELECT json_build_array(key, kind, long_key) FROM log WHERE key = coalesce(step.key, key)));
+      END CASE;
+      replies := replies || json_build_object('Ok', reply);
+    EXCEPTION
+      WHEN transaction_rollback THEN RAISE;
+      WHEN OTHERS THEN replies := replies || json_build_object('Err', json_build_array(SQLSTATE, SQLERRM));
+    END;
+  END LOOP;
+  PERFORM set_config('lockrun.replies', to_json(replies)::text, true);
+END

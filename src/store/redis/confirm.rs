@@ -1,0 +1,70 @@
+//! Finding out whether a failover would keep a write.
+//!
+//! It would if every known replica has it. Failing that, the write stands if the sentinels or the
+//! other primaries say that no failover is under way.
+
+use super::client::{Client, SILENCE};
+use super::reply::parse;
+use super::scripts::Server;
+use crate::model::{Error, Result};
+use crate::net::{RETRY_PAUSE, unless_silent};
+use crate::sys::clock::Moment;
+use redis::cmd;
+use std::collections::HashMap;
+use std::time::Duration;
+
+/// How long a write waits for a replica that does not answer.
+const SILENT_REPLICA: Duration = Duration::from_millis(500);
+/// The same, when we cannot tell whether there is a replica at all.
+const UNKNOWN_REPLICA: Duration = Duration::from_millis(10);
+
+pub const UNCONFIRMED: &str =
+    "a replica lacks the write, and the primary is being replaced or is cut off from the majority";
+
+/// Whether the writes that these servers have answered are safe.
+pub async fn confirm(
+    client: &mut Client,
+    servers: impl IntoIterator<Item = Server>,
+) -> Result<bool> {
+    let by_source: HashMap<_, _> = servers.into_iter().map(|it| (it.source.clone(), it)).collect();
+    for server in by_source.values() {
+        let confirmed = unless_silent(SILENT_REPLICA + SILENCE, confirm_one(client, server)).await;
+        if !client.start_over_if_failed(confirmed)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The pause before an unconfirmed write is repeated. It fails once `until` has passed.
+pub async fn pause(until: Moment) -> Result<()> {
+    if until.remaining().is_zero() {
+        return Err(Error::broken(UNCONFIRMED));
+    }
+    tokio::time::sleep(RETRY_PAUSE * 2).await;
+    Ok(())
+}
+
+async fn confirm_one(client: &mut Client, server: &Server) -> Result<bool> {
+    let (node, limit) = (&server.source.node, SILENT_REPLICA.min(client.ttl / 4));
+    client.nodes.note_primary(node, server.is_cluster).await?;
+    let seen = client.seen_replicas.get(node).copied();
+    let mut known = client.nodes.listed_replicas(node).max(seen.unwrap_or(0));
+    let (awaited, limit) = match server.replicas {
+        Some(connected) => (connected, limit),
+        None if known > 0 || seen.is_some() => (known, limit),
+        None => {
+            // On a connection that has written nothing, WAIT counts the replicas.
+            let counted = client.nodes.fresh().pool.ask(node, cmd("WAIT").arg(0).arg(1)).await?;
+            known = parse(counted).unwrap_or(0);
+            if known > 0 { (known, limit) } else { (1, UNKNOWN_REPLICA) }
+        }
+    };
+    let acknowledged = match awaited {
+        0 => 0,
+        _ => client.nodes.pool.await_replicas(&server.source, awaited, limit).await?,
+    };
+    known = known.max(server.replicas.unwrap_or(acknowledged));
+    client.seen_replicas.insert(node.clone(), known);
+    Ok(acknowledged >= known || client.nodes.is_still_primary(node).await?)
+}

@@ -1,2 +1,0 @@
-redis.call('DEL', lock)
-wake(first_waiter())

@@ -1,0 +1,1 @@
+return answer_write(apply(1, micros))

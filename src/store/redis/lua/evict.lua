@@ -1,0 +1,5 @@
+local kind = kind_of(lock)
+redis.call('DEL', lock)
+write('DEL', leases)
+wake_first(kind)
+return answer(1)

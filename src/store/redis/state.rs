@@ -1,0 +1,84 @@
+//! What a Redis store remembers between calls.
+
+use super::client::Client;
+use super::nodes::Nodes;
+use super::scripts::{Invocation, Script};
+use super::target::Target;
+use super::waiter::Waiter;
+use crate::model::{Key, Micros};
+use crate::store::{Claim, News};
+use crate::sys::clock::Moment;
+use futures_util::future::LocalBoxFuture;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// A key that we were granted.
+#[derive(Default)]
+pub struct Granted {
+    pub since: Micros,
+    pub slot: Option<u16>,
+    /// The server process that last had it.
+    pub run_id: Option<String>,
+}
+
+pub struct RedisStore {
+    pub(super) claim: Claim,
+    pub(super) client: Client,
+    /// By the key's place in the claim.
+    pub(super) granted: BTreeMap<usize, Granted>,
+    pub(super) waiter: Option<Waiter>,
+    /// The wait for mail, which goes on across renewals.
+    pub(super) mail: Option<LocalBoxFuture<'static, News>>,
+    /// When a take was first paused because the server lacked its script.
+    pub(super) paused_since: Option<Moment>,
+    /// A release may have removed our keys without our hearing of it.
+    pub(super) release_unanswered: bool,
+    /// A key that a release found to be no longer ours.
+    pub(super) lost: Option<Key>,
+}
+
+impl RedisStore {
+    pub fn new(target: Rc<Target>, claim: Claim) -> Self {
+        Self {
+            client: Client::new(Nodes::new(target), claim.ttl),
+            claim,
+            granted: BTreeMap::new(),
+            waiter: None,
+            mail: None,
+            paused_since: None,
+            release_unanswered: false,
+            lost: None,
+        }
+    }
+
+    pub(super) fn ttl(&self) -> Duration {
+        let nodes = &self.client.nodes;
+        if nodes.has_sentinels() || nodes.is_cluster() {
+            self.claim.failover_ttl
+        } else {
+            self.claim.ttl
+        }
+    }
+
+    /// A script on one of the claim's keys.
+    pub(super) fn on_key(
+        &self,
+        script: &'static Script,
+        index: usize,
+        mut args: serde_json::Value,
+    ) -> Invocation {
+        args["ttl"] = millis(self.ttl()).into();
+        args["failover_ttl"] = millis(self.claim.failover_ttl).into();
+        Invocation::on_lock(script, &self.claim.keys[index], &self.claim.info, args)
+    }
+
+    /// When to stop repeating a write that cannot be confirmed.
+    pub(super) fn confirm_by(&self) -> Moment {
+        Moment::now() + self.claim.connect_timeout
+    }
+}
+
+pub fn millis(span: Duration) -> u64 {
+    span.as_millis() as u64
+}

@@ -1,0 +1,14 @@
+//! Workers contend while random faults strike. `scripts/soak` runs these tests at length.
+
+mod judge;
+mod processes;
+mod servers;
+mod workers;
+
+fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |value| value.parse().expect(variable))
+}
+
+fn seed() -> u64 {
+    setting("LOCKRUN_SOAK_SEED", 1)
+}
