@@ -109,7 +109,8 @@ impl Hold {
         self.trace = client.backend().trace;
         client.replicate().await?;
         if std::mem::take(&mut self.has_gap) {
-            return Ok(Renewal::Retaken(self.with_remedy("PostgreSQL closed the connection")));
+            let cause = "PostgreSQL closed the connection, and another job may have had the lock";
+            return Ok(Renewal::Retaken(self.with_remedy(cause)));
         }
         let requester = if answer.is_true(2) { None } else { stopping::requester(client).await? };
         Ok(requester.map_or(Renewal::Held, Renewal::StopRequested))
