@@ -152,8 +152,8 @@ impl Keeper<'_> {
             }
         };
         let supervisor = Supervisor::new(self.plan, &self.inbox, &mut *job);
-        let ending = supervisor.run(hold, admitted.lease, nesting).await;
-        let outcome = self.release(hold, &ending).await;
+        let mut ending = supervisor.run(hold, admitted.lease, nesting).await;
+        let outcome = self.release(hold, &mut ending).await;
         job.conclude(if outcome.kind.is_success() { Reply::Released } else { Reply::Ended });
         if self.plan.request.on_lost == OnLost::Retry
             && matches!(ending.cause, Some(Cause::Lost(_)))
@@ -187,7 +187,7 @@ impl Keeper<'_> {
         self.inbox.send(&ToFront::Holding { handle: handle.to_string() });
     }
 
-    async fn release(&self, hold: &mut Hold<'_>, ending: &Ending) -> Outcome {
+    async fn release(&self, hold: &mut Hold<'_>, ending: &mut Ending) -> Outcome {
         let outcome = ending.outcome(self.plan);
         let records = &self.plan.request.records;
         // A signal to the whole group can end the job before we hear of it.
@@ -197,6 +197,10 @@ impl Keeper<'_> {
                 && matches!(interruption::sync(&self.inbox).await, Err(Interruption::Fatal(_)));
         let Ending { exit, ran_unprotected, lease, .. } = *ending;
         let end = JobEnd { outcome, exit, was_told_to_end, ran_unprotected, lease };
-        release::after_job(hold, end, &self.inbox, interruption::fatal(&self.inbox)).await
+        let fatal_signal = async {
+            interruption::fatal(&self.inbox).await;
+            ending.signalled = true;
+        };
+        release::after_job(hold, end, &self.inbox, fatal_signal).await
     }
 }

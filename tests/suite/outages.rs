@@ -34,6 +34,16 @@ on_both_servers! {
         assert_eq!(w.most_at_once(), 1);
     }
 
+    fn a_signal_during_a_slow_release_ends_a_run_that_would_retry(w = World::new) {
+        let (proxy, url) = w.proxy();
+        let holder = w.hold(&format!("--url {url} -k a --ttl 4 --on-lost retry"), "first");
+        proxy.set(Link::Stalled);
+        eventually("the job is stopped", || state(w.pid("first")).is_none());
+        send(holder.pid(), SIGTERM);
+        let ended = holder.finish();
+        assert!(ended.stderr.contains("lock lost"), "{ended:?}");
+    }
+
     fn a_dead_hosts_lock_is_free_within_the_lease(w = World::new) {
         let (proxy, url) = w.proxy();
         let holder = w.hold(&format!("--url {url} -k a --ttl 2"), "first");
