@@ -7,6 +7,7 @@ use crate::model::Lease;
 use crate::sys::Exit;
 use crate::sys::clock::Moment;
 use crate::sys::signals::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, Signal};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// How long a signal that the job got from the terminal may take to be reported to us too.
@@ -83,7 +84,8 @@ pub struct Decider {
     trouble: Option<String>,
     /// The last signal that asked for the end, and when.
     end_asked: Option<(Signal, Moment)>,
-    group_signalled: bool,
+    /// The signals whose last copy went to the job's whole process group.
+    group_signals: BTreeSet<Signal>,
     command: Option<(Exit, Moment)>,
     nested_calls: bool,
     all_gone: bool,
@@ -102,7 +104,7 @@ impl Decider {
             ran_unprotected: false,
             trouble: None,
             end_asked: None,
-            group_signalled: false,
+            group_signals: BTreeSet::new(),
             command: None,
             nested_calls: false,
             all_gone: false,
@@ -117,8 +119,8 @@ impl Decider {
             Event::Signal { signal, target, fatal } => self.on_signal(now, signal, target, fatal),
             Event::CommandEnded { exit, nested_calls } => {
                 (self.command, self.nested_calls) = (Some((exit, now)), nested_calls);
-                if self.was_ended_by_signal(now, exit) {
-                    self.stop_the_rest(now);
+                if let Some(signal) = self.signal_behind(now, exit) {
+                    self.stop_the_rest(now, self.group_signals.contains(&signal));
                 } else if !self.rules.wait_all {
                     self.actions.push(Action::CloseNestedCalls);
                 }
@@ -153,6 +155,7 @@ impl Decider {
 
     /// When a `Tick` is due.
     pub fn next_deadline(&self, now: Moment) -> Option<Moment> {
+        // `stale_at` decides nothing. It wakes a keeper that was stopped, so that it renews.
         let lease = self
             .lease
             .into_iter()
@@ -248,7 +251,10 @@ impl Decider {
             self.end_asked =
                 self.end_asked.filter(|(earlier, _)| *earlier == SIGTERM).or(Some((signal, now)));
         }
-        self.group_signalled = fatal && target != Some(Target::Command);
+        match target {
+            Some(Target::Command) => self.group_signals.remove(&signal),
+            _ => self.group_signals.insert(signal),
+        };
         match (self.command, target) {
             (_, _) if signal == SIGCONT && self.frozen => {
                 self.actions.push(Action::Send(Target::Tree, SIGSTOP))
@@ -257,8 +263,7 @@ impl Decider {
             (None, None) => {}
             (Some(_), _) if asks_for_end && self.phase == Phase::Running => {
                 // The command has gone, so nothing has had this signal from us.
-                self.group_signalled = target.is_none();
-                self.stop_the_rest(now);
+                self.stop_the_rest(now, target.is_none());
             }
             (Some(_), _) => self.actions.extend(target.map(|_| Action::Send(Target::Tree, signal))),
         }
@@ -272,19 +277,17 @@ impl Decider {
         })
     }
 
-    /// A command may catch a signal, and then exit.
-    fn was_ended_by_signal(&self, now: Moment, exit: Exit) -> bool {
-        let reports_it =
-            self.end_asked.is_some_and(|(signal, _)| exit.code() == Exit::Signal(signal).code());
-        matches!(exit, Exit::Signal(_)) || reports_it || self.is_asked_to_end(now)
+    /// The signal that ended the command, which may have caught it and then exited.
+    fn signal_behind(&self, now: Moment, exit: Exit) -> Option<Signal> {
+        let explains = |&signal: &Signal| {
+            self.is_asked_to_end(now) || exit.code() == Exit::Signal(signal).code()
+        };
+        let fatal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
+        self.end_asked.map(|(signal, _)| signal).filter(explains).or(fatal)
     }
 
-    fn stop_the_rest(&mut self, now: Moment) {
-        self.stop(
-            now,
-            None,
-            if self.group_signalled { Target::OutsideGroup } else { Target::Tree },
-        );
+    fn stop_the_rest(&mut self, now: Moment, group_has_signal: bool) {
+        self.stop(now, None, if group_has_signal { Target::OutsideGroup } else { Target::Tree });
     }
 
     fn stop(&mut self, now: Moment, cause: Option<Cause>, target: Target) {

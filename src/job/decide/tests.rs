@@ -221,3 +221,22 @@ proptest! {
         prop_assert!(lease.kill_at() < lease.sent + lease.ttl);
     }
 }
+
+#[test]
+fn the_group_is_spared_only_if_it_had_the_signal_that_ended_the_command() {
+    let stops = |signals: &[Signal], exit| {
+        let (now, grace, on_lost) = (Moment::default(), Duration::from_secs(10), OnLost::Stop);
+        let rules =
+            Rules { stop_signal: SIGTERM, grace, on_lost, wait_all: false, time_up_at: None };
+        let mut decider = Decider::new(rules, None);
+        for &signal in signals {
+            let (target, fatal) = (Some(Target::Group), signal != SIGCONT);
+            decider.step(now, Event::Signal { signal, target, fatal });
+        }
+        decider.step(now, Event::CommandEnded { exit, nested_calls: false }).remove(0)
+    };
+    let [rest, all] = [Target::OutsideGroup, Target::Tree].map(|it| Action::Send(it, SIGTERM));
+    assert_eq!(stops(&[SIGTERM, SIGCONT], Exit::Code(1)), rest);
+    assert_eq!(stops(&[libc::SIGUSR1], Exit::Signal(libc::SIGUSR1)), rest);
+    assert_eq!(stops(&[libc::SIGUSR1], Exit::Signal(libc::SIGSEGV)), all);
+}
