@@ -72,8 +72,10 @@ impl Locking for RedisStore {
 
     async fn watch(&mut self) -> News {
         let nodes = &mut self.client.nodes;
-        let mail = self.mail.get_or_insert_with(|| {
-            Box::pin(mailbox::listen(nodes.fresh(), self.claim.info.token.clone()))
+        // A deposed primary that still answers would let us wait for ever.
+        self.mail.take_if(|(node, _)| *node != nodes.home());
+        let (_, mail) = self.mail.get_or_insert_with(|| {
+            (nodes.home(), Box::pin(mailbox::listen(nodes.fresh(), self.claim.info.token.clone())))
         });
         let news = tokio::select! {
             news = mail => news,

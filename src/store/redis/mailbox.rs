@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const STOP: &str = "stop";
 const LOOK: &str = "look";
-/// Bounds the time for which a silent connection or a deposed primary can swallow mail.
+/// Bounds the time for which a silent connection can swallow mail.
 const LISTEN: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 

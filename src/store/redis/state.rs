@@ -6,6 +6,7 @@ use super::scripts::{Invocation, Script};
 use super::target::Target;
 use super::waiter::Waiter;
 use crate::model::{Key, Micros};
+use crate::net::Endpoint;
 use crate::store::{Claim, News};
 use crate::sys::clock::Moment;
 use futures_util::future::LocalBoxFuture;
@@ -28,8 +29,8 @@ pub struct RedisStore {
     /// By the key's place in the claim.
     pub(super) granted: BTreeMap<usize, Granted>,
     pub(super) waiter: Option<Waiter>,
-    /// The wait for mail, which goes on across renewals.
-    pub(super) mail: Option<LocalBoxFuture<'static, News>>,
+    /// The wait for mail, which goes on across renewals, and the server where it began.
+    pub(super) mail: Option<(Endpoint, LocalBoxFuture<'static, News>)>,
     /// When a take was first paused because the server lacked its script.
     pub(super) paused_since: Option<Moment>,
     /// A release may have removed our keys without our hearing of it.

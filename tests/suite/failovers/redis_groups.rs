@@ -5,6 +5,7 @@ use crate::prelude::*;
 use crate::support::redis_group::Group;
 use crate::support::redis_group::Topology::{self, Cluster, Sentinel};
 use crate::support::redis_node::Wiring::{self, Plain, Proxied, Tls, TlsByName};
+use crate::support::timers;
 
 fn begin(url: &str) -> Scenario {
     Scenario::new(url, 90).begin()
@@ -97,6 +98,18 @@ for_each! {
         assert!(old.is_primary(), "the old primary heard of the failover");
         scenario.ends_before_rivals_start();
     }
+}
+
+#[test]
+fn stop_reaches_a_holder_that_still_reaches_the_deposed_primary() {
+    let group = Group::start(Sentinel, Proxied);
+    let scenario = Scenario::new(&group.url(), 90);
+    let holder = scenario.w.hold(&format!("-k a {}", timers::options()), "first");
+    let old = group.primary(0);
+    old.hear_only_its_own_side(&[&holder.own_processes()[..], &[old.pid()]].concat());
+    group.successor(0, old);
+    scenario.w.run("stop a").exits(0);
+    holder.finish().says(122, &["`lockrun stop`"]);
 }
 
 for_each! {
