@@ -12,7 +12,7 @@ use super::{owner, release, stop};
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{Error, ErrorKind, Event, Key, Lease, LockState, Micros, Result, duration};
 use crate::net::{RETRY_PAUSE, within};
-use crate::store::{Detail, Grant, Line, Renewal, Take, Tenure};
+use crate::store::{Detail, Grant, Line, Renewal, Take};
 use crate::sys::clock::Moment;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
@@ -122,6 +122,8 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
         let (sent, ops) = (Moment::now(), self.hold.ledger.opening());
         let riding = if self.hold.carries_ops() { &ops[..] } else { &[] };
         let take = within(limit, self.hold.store.take(line, riding)).await?;
+        let lease = Lease { sent, ttl: self.hold.terms().ttl };
+        self.hold.lease = matches!(take, Take::Taken(_)).then_some(lease);
         let mut grant = match take {
             Take::Taken(grant) => grant,
             Take::Busy { key, place } => {
@@ -138,7 +140,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
             grant.replies = within(limit, self.hold.store.apply(&ops)).await?.replies;
         }
         self.hold.ledger.absorb(grant.fence, &ops, std::mem::take(&mut grant.replies))?;
-        self.start(grant, Lease { sent, ttl: self.hold.terms().ttl }).await
+        self.start(grant, lease).await
     }
 
     /// An `acquire` whose owner has every key already is done here.
@@ -283,12 +285,12 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
 
     /// Connecting and reading records may have used up much of a short lease.
     async fn freshen(&mut self, lease: Lease) -> Result<Lease> {
-        if self.hold.terms().tenure == Tenure::Process || Moment::now() < lease.stale_at() {
+        if self.hold.is_fresh() {
             return Ok(lease);
         }
         let lease = Lease { sent: Moment::now(), ..lease };
         match within(lease.stale_at().remaining(), self.hold.renew()).await {
-            Ok(Renewal::Held | Renewal::StopRequested(_)) => Ok(lease),
+            Ok(Renewal::Held | Renewal::StopRequested(_)) => Ok(*self.hold.lease.insert(lease)),
             Ok(_) => Err(Error::broken("the lock ended before the job could start")),
             Err(error) => Err(Error::new(
                 error.kind,

@@ -4,7 +4,7 @@ use super::fixed;
 use super::observer::Observer;
 use super::records::ledger::Ledger;
 use super::request::Request;
-use crate::model::{Error, Key, Result};
+use crate::model::{Error, Key, Lease, Result};
 use crate::net::RETRY_PAUSE;
 use crate::store::{
     Claim, Detail, Line, Locking, Op, Release, Renewal, Store, Take, Tenure, Terms,
@@ -29,6 +29,8 @@ pub struct Hold<'a> {
     /// For each key that is held for us, the lock inside that hold.
     inner_locks: BTreeMap<Key, Key>,
     pub(super) ledger: Ledger<'a>,
+    /// Until the job starts, the lease of the last grant or renewal.
+    pub(super) lease: Option<Lease>,
 }
 
 impl<'a> Hold<'a> {
@@ -42,6 +44,7 @@ impl<'a> Hold<'a> {
             leases: Vec::new(),
             inner_locks: BTreeMap::new(),
             ledger: Ledger::new(records, &claim.keys, &claim.info, address),
+            lease: None,
         };
         hold.open_for_present_keys(observer);
         hold
@@ -100,6 +103,12 @@ impl<'a> Hold<'a> {
         // Our entry in a fixed lease expires, even on a store whose own locks do not.
         let needs_lease = terms.tenure == Tenure::Process && !self.entered().is_empty();
         if needs_lease { Terms { tenure: Tenure::Lease, ..terms } } else { terms }
+    }
+
+    /// Whether the lock is sure enough to be ours that we may act on it with no renewal.
+    pub(super) fn is_fresh(&self) -> bool {
+        let never_expires = self.terms().tenure == Tenure::Process;
+        self.lease.is_some_and(|lease| never_expires || Moment::now() < lease.stale_at())
     }
 
     pub(super) async fn renew(&mut self) -> Result<Renewal> {

@@ -135,6 +135,9 @@ async fn release(
 ) -> Result<Released> {
     let (mut unrecorded, mut renewed) = (None, Moment::now());
     loop {
+        if !hold.is_fresh() {
+            hold.ledger.drop_undos();
+        }
         let ops = match hold.ledger.closing(outcome, progress) {
             Ok(ops) if unrecorded.is_none() => ops,
             other => {

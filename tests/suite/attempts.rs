@@ -18,6 +18,32 @@ fn forget(w: &World, options: &str) -> String {
     w.run(&format!("forget -k a {options}")).clean()
 }
 
+on_both_servers! {
+    fn a_run_that_lost_its_lock_before_the_start_leaves_its_successors_records(w = World::new) {
+        let stalled = |id: &str| {
+            let (proxy, url) = w.proxy();
+            proxy.stall_at(r#""condition":"is""#);
+            let run = w.start(&format!("--url {url} -k a --ttl 1 --if-changed {id} --attempts 9 -- echo ran"));
+            eventually("it is about to count its attempt", || proxy.is_stalled());
+            move || {
+                proxy.set(Link::Open);
+                run.finish()
+            }
+        };
+        assert!(runs(&w, "--if-changed v1"));
+        let resume = stalled("v2");
+        let successor = w.hold("-k a -w 25 --if-changed v3", "successor");
+        resume().exits(75);
+        w.finish_job("successor");
+        successor.finish().clean();
+        assert!(runs(&w, "--if-changed v1"), "the rollback was skipped");
+
+        let resume = stalled("v2");
+        assert!(runs(&w, "--if-changed v3"));
+        assert_eq!(resume().clean(), "ran");
+    }
+}
+
 on_every_store! {
     fn attempts_are_counted_for_each_id_and_end_in_123(w = World::new) {
         let hosts: Vec<_> = (0..5).map(|_| w.start("-k a -w 25 --once v1 --attempts 2 -c 'exit 3'")).collect();

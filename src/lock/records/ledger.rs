@@ -37,6 +37,12 @@ pub enum Progress {
 /// The text of each record, by key and kind.
 type Texts = BTreeMap<(Key, String), Option<String>>;
 
+/// How to take back our writes to one record.
+struct Undo {
+    before: Option<String>,
+    ours: Option<String>,
+}
+
 pub struct Ledger<'a> {
     wanted: &'a Wanted,
     keys: &'a [Key],
@@ -46,8 +52,8 @@ pub struct Ledger<'a> {
     /// Tells this run from others, also from an earlier one of the same lockrun.
     run: String,
     known: Texts,
-    /// What our writes replaced, to put back if the job does not start after all.
-    replaced: Texts,
+    /// For when the job does not start after all.
+    undos: BTreeMap<(Key, String), Undo>,
     /// The times that we have tried to add to the rate's records.
     rate_stamps: Vec<Micros>,
     /// When the lock was granted, by the store's clock and by ours.
@@ -72,7 +78,7 @@ impl<'a> Ledger<'a> {
             history: HistoryWriter::new(wanted, keys, info, &run),
             run,
             known: Texts::new(),
-            replaced: Texts::new(),
+            undos: BTreeMap::new(),
             rate_stamps: Vec::new(),
             granted: None,
             is_announced: false,
@@ -99,6 +105,7 @@ impl<'a> Ledger<'a> {
     ) -> Result<bool> {
         if self.granted.is_none_or(|(earlier, _)| earlier != fence) {
             self.granted = Some((fence, Moment::now()));
+            self.drop_undos();
         }
         self.is_announced |= ops.iter().any(|op| HistoryWriter::owns(op) || is_reset(op));
         let (mut all_applied, mut failure) = (true, None);
@@ -144,8 +151,8 @@ impl<'a> Ledger<'a> {
     pub fn closing(&self, outcome: Option<Kind>, progress: Progress) -> Result<Vec<Op>> {
         let mut ops = Vec::new();
         if progress == Progress::NotStarted {
-            ops.extend(self.replaced.iter().map(|((key, kind), text)| {
-                Op::new(key, kind, Action::write(Condition::Always, text.clone()))
+            ops.extend(self.undos.iter().map(|((key, kind), Undo { before, ours })| {
+                Op::new(key, kind, Action::write(Condition::Is(ours.clone()), before.clone()))
             }));
         }
         if let (Some(once), Progress::Succeeded) = (&self.wanted.once, progress) {
@@ -174,13 +181,17 @@ impl<'a> Ledger<'a> {
     }
 
     /// Takes in the replies to `closing`, and fails if a record could not be written.
-    pub fn review(&mut self, ops: &[Op], replies: Vec<Result<Reply>>) -> Result<bool> {
-        let mut results = ops.iter().zip(replies).map(|(op, reply)| self.absorb_one(op, reply));
-        let all_applied = results.try_fold(true, |all, applied| applied.map(|one| all && one));
-        if all_applied.as_ref().is_ok_and(|&all| all) {
-            (self.replaced, self.rate_stamps) = (Texts::new(), Vec::new());
-        }
-        all_applied
+    pub fn review(&mut self, ops: &[Op], replies: Vec<Result<Reply>>) -> Result<()> {
+        ops.iter().zip(replies).try_for_each(|(op, reply)| self.absorb_one(op, reply).map(drop))?;
+        self.drop_undos();
+        self.rate_stamps.clear();
+        Ok(())
+    }
+
+    /// For when another run may have had the lock, and relied on what we wrote. What stays can
+    /// make a job run again or use up an attempt, but never skips one.
+    pub fn drop_undos(&mut self) {
+        self.undos.clear();
     }
 
     /// The lock has been given up with no job started, so the next take starts afresh.
@@ -217,6 +228,7 @@ impl<'a> Ledger<'a> {
         }
         let (id, found) = ((op.key.clone(), op.kind.clone()), text_of(reply)?);
         let Action::Write { condition, text, .. } = &op.action else {
+            self.undos.retain(|record, undo| *record != id || undo.ours == found);
             self.known.insert(id, found);
             return Ok(true);
         };
@@ -229,7 +241,8 @@ impl<'a> Ledger<'a> {
         };
         self.known.insert(id.clone(), if applied { text.clone() } else { found.clone() });
         if applied && [Latest::KIND, Attempts::KIND].contains(&op.kind.as_str()) {
-            self.replaced.entry(id).or_insert(found.clone());
+            let before = self.undos.remove(&id).map_or(found.clone(), |undo| undo.before);
+            self.undos.insert(id, Undo { before, ours: text.clone() });
         }
         // What the announcement replaced must have been readable, or it is put back.
         if let (true, Some(found)) = (is_reset(op), &found) {
@@ -297,7 +310,7 @@ impl<'a> Ledger<'a> {
     fn earlier_success(&self, once: &Once, key: &Key) -> Result<Option<Success>> {
         Ok(match once.skip_if {
             SkipIf::EverSucceeded => self.record::<Successes>(key, Successes::KIND)?.find(&once.id),
-            SkipIf::LatestSucceeded => self.record::<Latest>(key, Latest::KIND)?.success,
+            SkipIf::LatestSucceeded => self.latest_about(once, key)?.success,
         })
     }
 
@@ -314,7 +327,7 @@ impl<'a> Ledger<'a> {
             let mut attempts: Attempts = self.record(key, Attempts::KIND)?;
             (count(attempts.of(&once.id)), self.change(key, Attempts::KIND, &attempts, None))
         } else {
-            let mut latest: Latest = self.record(key, Latest::KIND)?;
+            let mut latest = self.latest_about(once, key)?;
             (count(&mut latest.tally), self.change(key, Latest::KIND, &latest, None))
         };
         ops.push(change);
@@ -337,6 +350,12 @@ impl<'a> Ledger<'a> {
             ops.push(self.change(key, Latest::KIND, &latest, None));
         }
         Ok(ops)
+    }
+
+    /// Since our announcement, a shared holder or a successor may have started with another ID.
+    fn latest_about(&self, once: &Once, key: &Key) -> Result<Latest> {
+        let latest: Latest = self.record(key, Latest::KIND)?;
+        Ok(if latest.tally.id == once.id.0 { latest } else { Latest::new(&once.id) })
     }
 
     fn record<T: Default + DeserializeOwned>(&self, key: &Key, kind: &str) -> Result<T> {
