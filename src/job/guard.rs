@@ -13,14 +13,22 @@ use crate::store::Claim;
 use futures_util::FutureExt;
 use std::pin::pin;
 
-pub async fn run(hold: &mut Hold<'_>, socket: ControlSocket, inbox: &Inbox) {
+/// `socket` is missing if the lease has a guard on this host already, which knows nothing of the
+/// keys that we have added to it.
+pub async fn run(hold: &mut Hold<'_>, socket: Option<ControlSocket>, inbox: &Inbox) {
     let (request, leases) = (hold.request, &hold.leases);
+    let has_added_keys = hold.claim.keys.len() < leases.len();
     let guarding = async {
         tokio::select! {
-            () = fixed::guard(&mut *hold.store, leases, request.claim.connect_timeout) => {}
+            () = fixed::guard(&mut *hold.store, &hold.claim, leases) => {}
             () = interruption::fatal(inbox) => {}
         }
         lock::leave(&mut *hold.store, RELEASE_TIMEOUT).await;
+    };
+    let socket = match socket {
+        Some(socket) => socket,
+        None if has_added_keys => return guarding.await,
+        None => return,
     };
     let mut guarding = pin!(guarding.fuse());
     let mut has_ended = false;

@@ -132,10 +132,7 @@ impl Keeper<'_> {
                 let end =
                     until.filter(|_| hold.request.owner.is_none()).map_or(End::Unknown, End::At);
                 self.hand_over(hold, fence, end);
-                // If the socket is taken, the lease has a guard on this host already.
-                if let Ok(socket) = socket {
-                    guard::run(hold, socket, &self.inbox).await;
-                }
+                guard::run(hold, socket.ok(), &self.inbox).await;
                 return Some(Outcome::finished(Exit::SUCCESS));
             }
         };

@@ -177,8 +177,10 @@ async fn hurry(store: &mut dyn Store, lease: &Lease) -> Result<bool> {
 }
 
 /// Keeps other software out of the leases' locks, and returns when they have all ended.
-pub async fn guard(store: &mut dyn Store, leases: &[Lease], limit: Duration) {
-    let slots: Vec<_> = leases.iter().filter_map(|lease| lease.holding.slot).collect();
+pub async fn guard(store: &mut dyn Store, claim: &Claim, leases: &[Lease]) {
+    let slot_on = |key: &Key| leases.iter().find(|lease| lease.key == *key)?.holding.slot;
+    let slots: Vec<_> = claim.keys.iter().filter_map(slot_on).collect();
+    let limit = claim.connect_timeout;
     let mut last_known_end = None;
     loop {
         let terms = store.terms();

@@ -1,6 +1,7 @@
 //! Fixed leases, their owners, and the runs inside them.
 
 use crate::prelude::*;
+use crate::run::outside_client;
 
 /// Kills every process of the test, as the end of a container does.
 fn kill_holders(w: &World) {
@@ -74,6 +75,23 @@ on_every_store! {
         w.run("release -k a --owner you").says(122, &["you has no lease"]);
         w.run("release -k a --owner me").clean();
         w.run("-k a -k b -- true").clean();
+    }
+
+    fn a_key_that_joins_a_lease_keeps_other_software_out(w = World::new) {
+        w.run("acquire -k b --for 1h --owner me").clean();
+        w.run("acquire -k a -k b --for 1h --owner me").clean();
+        w.run("-k a -w 0.5 -- true").exits(121);
+        w.script(&outside_client(&w, false, "true")).exits(9);
+        w.run("release -k b --owner me").clean();
+        w.run("-k a -k b -- true").clean();
+        eventually("the holders have gone", || w.processes().is_empty());
+    }
+
+    fn a_key_that_was_not_lengthened_ends_on_time(w = World::new) {
+        w.run("acquire -k a -k b --for 2 --owner me").clean();
+        w.run("acquire -k a --for 1h --owner me").clean();
+        w.run("-k b -w 10 -- true").clean();
+        w.script(&outside_client(&w, false, "true")).exits(9);
     }
 
     fn leases_and_runs_share_slots(w = World::new) {

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 /// Shell text that holds the lock `a`, or the raw key that `raw_key` gives, with the store's own client.
-fn outside_client(w: &World, raw: bool, job: &str) -> String {
+pub fn outside_client(w: &World, raw: bool, job: &str) -> String {
     let lock = "c = redis.from_url(os.environ['LOCKRUN_URL']).lock(sys.argv[1], timeout=60); c.acquire(blocking=False) or sys.exit(9)";
     let python = format!("import os, redis, sys; {lock}; os.system(sys.argv[2]); c.release()");
     let psql = |id: &str| {

@@ -10,6 +10,7 @@ use super::ids::LockId;
 use super::label;
 use super::rows::{Row, parse_time};
 use super::schema::{self, HAS_LEASES, Leases, Schema};
+use super::session;
 use super::sql::{self, literal};
 use crate::model::{Error, Holder, HolderInfo, Holding, Key, Micros, Result};
 use crate::store::api::Claim;
@@ -190,10 +191,15 @@ async fn end_guard(client: &mut Client, key: &Key, token: &str) {
     let _ = client.ask(&format!("SELECT pg_terminate_backend(pid) FROM {guards}")).await;
 }
 
-/// Takes the advisory lock of each key on which our lease is live.
+/// Keeps or takes the advisory lock of each key on which our lease is live, and no other.
 pub async fn guard(client: &mut Client, slots: &[u16]) -> Result<()> {
     client.connect().await?;
-    let mut sql = format!("{}; {}", client.leave_spent_place(), schema::inspect());
+    let mut sql = format!(
+        "{}; {}; {}",
+        client.leave_spent_place(),
+        schema::inspect(),
+        session::to_transaction()
+    );
     let claim = &client.claim;
     for (index, lock) in client.locks().into_iter().enumerate() {
         let is_live = are_live(claim, &claim.keys[index..=index]);

@@ -29,6 +29,11 @@ const TO_SESSION: &str = "SELECT CASE
   ELSE pg_advisory_lock(classid::int4, objid::int4) END
   FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = pg_backend_pid();";
 
+/// Makes all of the session's locks end with its transaction.
+pub fn to_transaction() -> String {
+    TO_SESSION.replace("advisory_lock", "advisory_xact_lock") + " SELECT pg_advisory_unlock_all()"
+}
+
 /// Settings are LOCAL throughout, so that nothing is left on a pooled connection.
 const OVERRIDES: &str =
     "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL statement_timeout = 0;";
@@ -106,11 +111,7 @@ impl Session {
     pub async fn exchange(&mut self, envelope: &Envelope, body: &str, after: &str) -> Result<Rows> {
         let (carry, settle) = match self.scope {
             Scope::Session => ("", String::new()),
-            Scope::Xact => (
-                TO_SESSION,
-                TO_SESSION.replace("advisory_lock", "advisory_xact_lock")
-                    + " SELECT pg_advisory_unlock_all()",
-            ),
+            Scope::Xact => (TO_SESSION, to_transaction()),
         };
         let ending = format!(
             "SET LOCAL synchronous_commit = local; COMMIT AND CHAIN; {OVERRIDES} \
