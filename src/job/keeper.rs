@@ -51,12 +51,12 @@ impl Keeper<'_> {
         let request = &self.plan.request;
         let began = Moment::now();
         loop {
-            let nesting = match Nesting::discover(request).await {
+            let mut nesting = match Nesting::discover(request).await {
                 Ok(nesting) => nesting,
                 Err(error) => return error.into(),
             };
             let mut hold = Hold::new(request, nesting.held.clone(), &self.inbox);
-            let outcome = self.wait_and_hold(&mut hold, &nesting, began).await;
+            let outcome = self.wait_and_hold(&mut hold, &mut nesting, began).await;
             hold.close().await;
             match outcome {
                 Some(outcome) => return outcome,
@@ -69,7 +69,7 @@ impl Keeper<'_> {
     async fn wait_and_hold(
         &self,
         hold: &mut Hold<'_>,
-        nesting: &Nesting,
+        nesting: &mut Nesting,
         began: Moment,
     ) -> Option<Outcome> {
         let mut admission = Admission::new(hold, &self.inbox, began);
@@ -113,7 +113,7 @@ impl Keeper<'_> {
     async fn hold(
         &self,
         hold: &mut Hold<'_>,
-        nesting: &Nesting,
+        nesting: &mut Nesting,
         fence: Micros,
         admitted: Admitted,
     ) -> Option<Outcome> {
@@ -131,6 +131,9 @@ impl Keeper<'_> {
                 let until = hold.leases.first().and_then(|lease| lease.holding.until);
                 let end =
                     until.filter(|_| hold.request.owner.is_none()).map_or(End::Unknown, End::At);
+                if hold.nested.is_empty() {
+                    nesting.leave();
+                }
                 self.hand_over(hold, fence, end);
                 guard::run(hold, socket.ok(), &self.inbox).await;
                 return Some(Outcome::finished(Exit::SUCCESS));

@@ -57,6 +57,11 @@ impl Nesting {
         select_all(self.outer_holds.values().map(|connection| Box::pin(connection.closed()))).await;
     }
 
+    /// Lets the enclosing holds end without us.
+    pub fn leave(&mut self) {
+        self.outer_holds.clear();
+    }
+
     /// The variable that tells our own job's nested calls about this hold.
     pub fn variable(request: &Request, fence: Micros) -> (&'static str, String) {
         let info = &request.claim.info;

@@ -17,7 +17,8 @@ pub async fn find_leases(hold: &mut Hold<'_>, observer: &dyn Observer) -> Result
     let Some(owner) = &request.owner else { return Ok(None) };
     let mut leases = Vec::new();
     for key in &request.claim.keys {
-        if hold.nested.iter().all(|(nested, _)| nested != key) {
+        // A job that runs inside its owner's lease may lengthen that lease.
+        if request.fixed_for.is_some() || hold.nested.iter().all(|(nested, _)| nested != key) {
             leases.extend(Lease::of_owner(&hold.store.look(key, Detail::Holders).await?, owner));
         }
     }
@@ -36,6 +37,7 @@ pub async fn find_leases(hold: &mut Hold<'_>, observer: &dyn Observer) -> Result
     let identity = |lease: &Lease| (lease.key.clone(), lease.token().to_owned());
     if !leases.iter().map(identity).eq(hold.leases.iter().map(identity)) {
         release::without_job(hold, None, observer).await;
+        hold.nested.retain(|(key, _)| leases.iter().all(|lease| lease.key != *key));
         hold.switch_to(leases, observer).await;
     }
     Ok(None)

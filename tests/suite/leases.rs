@@ -77,6 +77,16 @@ on_every_store! {
         w.run("-k a -k b -- true").clean();
     }
 
+    fn a_job_can_lengthen_the_lease_that_it_runs_in(w = World::new) {
+        let first = w.run("acquire -k a --for 1m --owner me").clean();
+        let first_end = ends(&w);
+        kill_holders(&w);
+        let again = w.run("-k a --owner me -- lockrun acquire -k a --for 1h --owner me").clean();
+        assert!(fence(&again) == fence(&first) && ends(&w) > first_end);
+        w.run("release -k a --owner me").clean();
+        assert_eq!(w.run("status --json").clean(), "[]");
+    }
+
     fn a_key_that_joins_a_lease_keeps_other_software_out(w = World::new) {
         w.run("acquire -k b --for 1h --owner me").clean();
         w.run("acquire -k a -k b --for 1h --owner me").clean();
