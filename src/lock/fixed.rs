@@ -8,7 +8,7 @@ use crate::model::{Error, Fixed, HolderInfo, Holding, Key, LockState, Micros, Mo
 use crate::net::{persist, within};
 use crate::store::{Claim, Detail, Grant, Store};
 use crate::sys::clock::Moment;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
@@ -125,23 +125,24 @@ pub async fn make(
     Ok(leases)
 }
 
-/// These leases as they are now, with those that were acquired together with them.
+/// These leases as they are now, with all that they have been acquired together with.
 pub async fn with_companions(store: &mut dyn Store, known: &[Lease]) -> Result<Vec<Lease>> {
-    let (mut leases, mut seen) = (Vec::new(), BTreeSet::new());
-    for HolderInfo { fixed, owner, token, .. } in known.iter().map(|lease| &lease.holding.info) {
-        for key in
-            fixed.iter().flat_map(|fixed| &fixed.keys).filter(|key| seen.insert((*key, token)))
-        {
-            let state = store.look(key, Detail::Holders).await?;
-            let is_same = |it: &Lease| {
-                it.token() == token || owner.is_some() && it.holding.info.owner == *owner
-            };
-            leases.extend(Lease::all_in(&state).filter(is_same));
+    let (mut leases, mut unfollowed, mut seen) = (BTreeMap::new(), known.to_vec(), BTreeSet::new());
+    while let Some(lease) = unfollowed.pop() {
+        let HolderInfo { fixed, owner, token, .. } = lease.holding.info;
+        let is_same =
+            |it: &Lease| it.token() == token || owner.is_some() && it.holding.info.owner == owner;
+        for key in fixed.unwrap_or_default().keys {
+            if seen.insert((key.clone(), token.clone())) {
+                let state = store.look(&key, Detail::Holders).await?;
+                for found in Lease::all_in(&state).filter(is_same) {
+                    leases.insert((key.clone(), found.token().to_owned()), found.clone());
+                    unfollowed.push(found);
+                }
+            }
         }
     }
-    leases.sort_by(|one, other| (&one.key, one.token()).cmp(&(&other.key, other.token())));
-    leases.dedup_by(|one, other| (&one.key, one.token()) == (&other.key, other.token()));
-    Ok(leases)
+    Ok(leases.into_values().collect())
 }
 
 /// Ends the leases now, stops the runs inside them, and returns when their locks are free.

@@ -97,6 +97,15 @@ on_every_store! {
         eventually("the holders have gone", || w.processes().is_empty());
     }
 
+    fn a_release_follows_every_key_that_has_joined(w = World::new) {
+        for by_handle in [true, false] {
+            let acquire = |keys| w.run(&format!("acquire {keys} --for 1h --owner me")).clean();
+            let [first, ..] = ["-k a", "-k a -k b", "-k b -k c"].map(acquire);
+            w.run(&format!("release {}", if by_handle { &first } else { "-k c --owner me" })).clean();
+            w.run("-k a -k b -k c -- true").clean();
+        }
+    }
+
     fn a_key_that_was_not_lengthened_ends_on_time(w = World::new) {
         w.run("acquire -k a -k b --for 2 --owner me").clean();
         w.run("acquire -k a --for 1h --owner me").clean();
