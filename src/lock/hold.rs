@@ -4,7 +4,7 @@ use super::fixed;
 use super::observer::Observer;
 use super::records::ledger::Ledger;
 use super::request::Request;
-use crate::model::{Error, Key, Lease, Result};
+use crate::model::{Error, Key, Lease, Mode, Result};
 use crate::net::RETRY_PAUSE;
 use crate::store::{
     Claim, Detail, Line, Locking, Op, Release, Renewal, Store, Take, Tenure, Terms,
@@ -70,6 +70,11 @@ impl<'a> Hold<'a> {
                 }
             }
             None => outer.extend(self.leases.iter().map(|it| (it.key.clone(), it.token().into()))),
+        }
+        // A lease's slot stands for one resource, so it has room for one job.
+        let is_inside_slot = self.entered().iter().any(|lease| lease.holding.slot.is_some());
+        if is_inside_slot && matches!(claim.info.mode, Mode::Slots(_)) {
+            claim.info.mode = Mode::Slots(1);
         }
         self.inner_locks =
             outer.iter().map(|(key, token)| (key.clone(), key.inside(token))).collect();

@@ -5,7 +5,7 @@ use super::hold::Hold;
 use super::observer::Observer;
 use super::release;
 use crate::model::outcome::{Kind, Outcome};
-use crate::model::{Error, Fixed, LockState, Micros, Result};
+use crate::model::{Error, Fixed, LockState, Micros, Mode, Result};
 use crate::store::{Detail, Grant};
 use std::mem::discriminant;
 use std::time::Duration;
@@ -28,11 +28,16 @@ pub async fn find_leases(hold: &mut Hold<'_>, observer: &dyn Observer) -> Result
             Some(_) => discriminant(&theirs) == discriminant(&ours),
             None => ours.is_shared() || !theirs.is_shared(),
         };
-        if !fits {
-            return Ok(Some(Kind::Usage.because(format!(
-                "the lease of {owner} on {key} is {theirs}, not {ours}; ask for the same mode, or release it first"
-            ))));
-        }
+        let misfit = match (holding.slot, ours) {
+            _ if !fits => format!("the mode {theirs}, not {ours}"),
+            (Some(slot), Mode::Slots(slots)) if slot >= slots => {
+                format!("slot {slot}, which --slots {slots} leaves out")
+            }
+            _ => continue,
+        };
+        return Ok(Some(Kind::Usage.because(format!(
+            "the lease of {owner} on {key} has {misfit}; ask for the same mode, or release it first"
+        ))));
     }
     let identity = |lease: &Lease| (lease.key.clone(), lease.token().to_owned());
     if !leases.iter().map(identity).eq(hold.leases.iter().map(identity)) {

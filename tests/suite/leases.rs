@@ -72,6 +72,7 @@ on_every_store! {
         assert_eq!(seen, format!("1 {}", fence(&first)));
         w.run("acquire -k a --for 1h --owner me").says(64, &["slot", "exclusive"]);
         w.run("-k a --owner me -- true").says(64, &["slot", "exclusive"]);
+        w.run("-k a --slots 1 --owner me -- true").says(64, &["slot 1"]);
         w.run("release -k a --owner you").says(122, &["you has no lease"]);
         w.run("release -k a --owner me").clean();
         w.run("-k a -k b -- true").clean();
@@ -111,6 +112,12 @@ on_every_store! {
         w.run("acquire -k a --for 1h --owner me").clean();
         w.run("-k b -w 10 -- true").clean();
         w.script(&outside_client(&w, false, "true")).exits(9);
+    }
+
+    fn a_leases_slot_has_room_for_one_job(w = World::new) {
+        w.run("acquire -k a --slots 2 --for 1h --owner me").clean();
+        let _inside = w.hold("-k a --slots 2 --owner me", "inside");
+        w.run("-k a --slots 2 --owner me -- true").exits(75);
     }
 
     fn leases_and_runs_share_slots(w = World::new) {
