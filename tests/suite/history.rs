@@ -238,7 +238,9 @@ fn the_grants_of_once_are_enough_to_check_and_forget() {
         assert!(run(forget).clean().starts_with("Forgot "));
         run("check a --max-age 1h").exits(2);
     }
-    run("history other").says(69, &["GRANT"]);
+    for command in ["history other", "history", "metrics"] {
+        run(command).says(69, &["run: GRANT"]);
+    }
 
     w.ask("GRANT SELECT ON lockrun.logs TO forgetful");
     let _holder = w.hold(&format!("-k {} --history 1h", "long".repeat(50)), "job");

@@ -47,8 +47,9 @@ pub async fn diagnose(client: &mut Client) -> Result<Vec<Weakness>> {
         ];
         let problems: Vec<_> =
             lacks.iter().filter(|(lacks, _)| *lacks).map(|(_, it)| *it).collect();
-        let (problem, sql) = (problems.join(" "), schema::set_up(role));
-        match is_published {
+        let (problem, is_whole) = (problems.join(" "), schema.leases == Leases::Usable);
+        let sql = if is_whole { schema::grant(role) } else { schema::set_up(role) };
+        match is_published && !is_whole {
             true => unless(
                 problems.is_empty(),
                 &format!("{problem} lockrun makes no table itself, because {SUBSCRIBERS_FIRST}."),

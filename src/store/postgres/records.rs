@@ -4,7 +4,7 @@
 
 use super::client::Client;
 use super::rows::Rows;
-use super::schema::{self, Schema};
+use super::schema::{self, Leases, Schema};
 use super::sql::{self, NOW, decode, encode, literal};
 use crate::model::{Error, Key, Micros, Result};
 use crate::store::api::{Action, Applied, Condition, Entry, Op, Reply};
@@ -175,7 +175,7 @@ impl Records {
     }
 }
 
-/// Logs that this role may not read are left out, so that it can still work with its records.
+/// For one key, logs that this role may not read are left out, so that it can clear its records.
 pub async fn list(client: &mut Client, key: Option<&Key>) -> Result<Vec<(Key, String)>> {
     let step = |action| json!({ "action": action, "key": key.map(stored_key) });
     let steps = run_steps(json!([step("list records"), step("list logs")]), "true");
@@ -185,7 +185,7 @@ pub async fn list(client: &mut Client, key: Option<&Key>) -> Result<Vec<(Key, St
     for (outcome, is_log) in outcomes(&rows, 2)?.into_iter().zip([false, true]) {
         match accept(outcome, &schema, is_log, false, client.target.role()) {
             Ok(Some(json)) => found.extend(parse::<Vec<_>>(json.get())?),
-            Err(error) if !(is_log && error.lacks_grant) => return Err(error),
+            Err(error) if !(is_log && key.is_some() && error.lacks_grant) => return Err(error),
             _ => {}
         }
     }
@@ -245,7 +245,7 @@ fn accept<'a>(
 ) -> Result<Option<&'a RawValue>> {
     let need = match is_log {
         true => "history needs the table lockrun.logs",
-        false => "--once and --rate need the table lockrun.records",
+        false => "records, as of --once and --rate, need the table lockrun.records",
     };
     let (code, cause) = match outcome {
         Ok(json) => return Ok(Some(json)),
@@ -253,6 +253,10 @@ fn accept<'a>(
     };
     match code.as_str() {
         "3F000" | "42P01" if !needs_table && schema.new_owner.is_none() => Ok(None),
+        "42501" if schema.leases == Leases::Usable => Err(Error::denied(format!(
+            "{need} ({cause}); have an administrator run: {}",
+            schema::grant(role)
+        ))),
         "3F000" | "42P01" | "42501" => Err(schema.refusal(need, &cause, role)),
         _ if code.starts_with("53") || code == "55P03" => Err(Error::down(cause)),
         _ => Err(Error::refused(format!("{need} ({cause})"))),

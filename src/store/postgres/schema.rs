@@ -57,11 +57,15 @@ pub fn make() -> String {
 
 /// What an administrator runs to make or extend the schema, and to let `role` use all of it.
 pub fn set_up(role: &str) -> String {
-    one_line(&format!(
-        "SET client_min_messages = warning; CREATE SCHEMA IF NOT EXISTS lockrun; \
-         {CREATE_RECORDS} {CREATE_LOGS} {CREATE_LEASES} \
-         GRANT SELECT, INSERT, UPDATE, DELETE ON lockrun.records, lockrun.logs TO "
-    )) + &format!(" {};", escape_identifier(role))
+    let tables = one_line(&format!("{CREATE_RECORDS} {CREATE_LOGS} {CREATE_LEASES}"));
+    let schema = "SET client_min_messages = warning; CREATE SCHEMA IF NOT EXISTS lockrun;";
+    format!("{schema} {tables} {}", grant(role))
+}
+
+/// The part of `set_up` that is left once the schema is whole.
+pub fn grant(role: &str) -> String {
+    let role = escape_identifier(role);
+    format!("GRANT SELECT, INSERT, UPDATE, DELETE ON lockrun.records, lockrun.logs TO {role};")
 }
 
 fn one_line(sql: &str) -> String {
