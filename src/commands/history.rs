@@ -29,6 +29,7 @@ pub fn history(args: HistoryArgs, outer: StoreArgs, reporter: &mut Reporter) -> 
     timelines.iter_mut().for_each(|(_, timeline)| timeline.keep_since(args.since));
     let (store, zone) = (store_name(&settings), TimeZone::system());
     page::print(&match (&timelines[..], key) {
+        ([], _) if unreadable.is_some() => String::new(),
         _ if args.json => report::history::as_json(&timelines),
         ([(_, timeline)], Some(_)) => report::history::of_key(&store, timeline, &zone),
         _ => report::history::overview(&store, &timelines, &zone),

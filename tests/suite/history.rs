@@ -206,6 +206,7 @@ on_every_store! {
             Kind::Postgres => drop(w.ask("UPDATE lockrun.logs SET value = 'nonsense'")),
         }
         w.run("history a").says(69, &["runs"]);
+        assert_eq!(w.run("history").exits(69).stdout, "");
         assert_eq!(w.run("forget --all a").clean(), "Forgot these records of a: runs");
         assert!(w.history("a").is_empty());
     }
