@@ -150,6 +150,14 @@ on_every_store! {
         assert_eq!(w.run("history a --since 1s --json").clean(), "[]");
     }
 
+    fn a_run_with_a_short_history_drops_no_other_runs_entry(w = World::new) {
+        w.run("-k a --once v1 -c 'exit 3'").exits(3);
+        for _ in 0..2 {
+            (0..40).for_each(|_| drop(w.run("-k a --history 1s -- false").exits(1)));
+            eventually("only the first is left", || fields(&w, "a", "exit_code") == [3]);
+        }
+    }
+
     fn a_success_that_version_0_1_recorded_counts(w = World::new) {
         w.plant_old_success("a", "v1", Duration::from_secs(7200));
         check_says(&w, "-k a --max-age 3h", 0, "OK: a last succeeded 2h");

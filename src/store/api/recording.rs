@@ -52,8 +52,8 @@ pub enum Action {
         lifetime: Option<Duration>,
     },
     /// Sets the log's entry that has this time and ID, or with no text removes it. No time means the
-    /// fence in a take, and otherwise now. The store may drop entries that are older than `keep`,
-    /// and all but the newest `most`. Its cost does not grow with the log.
+    /// fence in a take, and otherwise now. The store may drop this entry once it is older than
+    /// `keep`, and all but the newest `most`. Its cost does not grow with the log.
     Log {
         at: Option<Micros>,
         id: String,

@@ -145,12 +145,16 @@ fn compact(
     let text = read_end(file, usize::MAX, |lines, _, _| {
         let mut kept = log_format::entries(lines.into_iter().chain([last]).collect());
         let now = Micros::local_now();
-        kept.retain(|line| line.at + change.keep >= now);
+        kept.retain(|line| line.summary.expires >= now);
         kept.truncate(change.most);
         let limit = 2 * kept.iter().map(|line| line.to_string().len() as u64).sum::<u64>();
-        let summary = |line: &Line| Summary { newest: line.at, limit, ..last.summary };
-        let lines = kept.iter().rev().map(|line| Line { summary: summary(line), ..*line });
-        Some(lines.map(|line| line.to_string()).collect::<String>())
+        let (mut text, mut expires) = (String::new(), Micros::default());
+        for line in kept.into_iter().rev() {
+            expires = expires.max(line.summary.expires);
+            text +=
+                &Line { summary: Summary { newest: line.at, expires, limit }, ..line }.to_string();
+        }
+        Some(text)
     })?;
     if !directory.may_replace(name) {
         // Blank lines are skipped, so this is a log at every step.

@@ -170,7 +170,8 @@ fn encode(op: &Op) -> Json {
 
 fn read_reply(op: &Op, value: Result<Value>) -> Result<Reply> {
     let entry = |(member, at): (String, f64)| {
-        let (id, text) = member.split_once('\n').unwrap_or(("", &member));
+        let (id, rest) = member.split_once('\n').unwrap_or(("", &member));
+        let text = rest.split_once('\n').map_or(rest, |(_expiry, text)| text);
         Entry { at: Micros(at as u64), id: id.into(), text: text.into() }
     };
     let reply = value.and_then(|value| match op.action {

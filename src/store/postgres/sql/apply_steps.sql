@@ -61,8 +61,8 @@ BEGIN
           INSERT INTO lockrun.logs VALUES (step.key, step.kind, coalesce(step.at, now), step.id, step.value,
             coalesce(step.at, now) + step.keep, step.long_key) ON CONFLICT DO NOTHING;
           DELETE FROM lockrun.logs WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM lockrun.logs WHERE key = step.key AND kind = step.kind AND at <= greatest(now - step.keep,
-              (SELECT at FROM lockrun.logs WHERE key = step.key AND kind = step.kind ORDER BY at DESC OFFSET step.most LIMIT 1))
+            SELECT ctid FROM lockrun.logs WHERE key = step.key AND kind = step.kind AND at <=
+              (SELECT at FROM lockrun.logs WHERE key = step.key AND kind = step.kind ORDER BY at DESC OFFSET step.most LIMIT 1)
             ORDER BY at LIMIT 64 FOR UPDATE SKIP LOCKED) || ARRAY(
             SELECT ctid FROM lockrun.logs WHERE expires < now ORDER BY expires LIMIT 8 FOR UPDATE SKIP LOCKED));
         END IF;

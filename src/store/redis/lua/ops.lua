@@ -1,5 +1,5 @@
--- Records are strings. A log is a sorted set of "ID\nTEXT", scored by time. Each write starts with
--- PERSIST, which a full server allows, and after which it allows the rest of the script.
+-- Records are strings. A log is a sorted set of "ID\nEXPIRY\nTEXT", scored by time. Each write starts
+-- with PERSIST, which a full server allows, and after which it allows the rest of the script.
 local actions, has_conflict = {}, false
 
 function actions.read(key)
@@ -28,20 +28,23 @@ function actions.write(key, op)
 end
 
 function actions.log(key, op, default_time)
-  local at, prefix = int(op.at or default_time), op.id .. '\n'
-  local entry = op.text and prefix .. op.text
-  local same_time = redis.call('ZRANGEBYSCORE', key, at, at)
+  local at, prefix = op.at or default_time, op.id .. '\n'
+  local entry = op.text and prefix .. int(at + op.keep * 1e3) .. '\n' .. op.text
+  local same_time = redis.call('ZRANGEBYSCORE', key, int(at), int(at))
   if entry then
+    local lasts = math.max(op.keep, redis.call('PTTL', key))
     redis.call('PERSIST', key)
-    redis.call('ZADD', key, at, entry)
-    redis.call('PEXPIRE', key, int(op.keep))
+    redis.call('ZADD', key, int(at), entry)
+    redis.call('PEXPIRE', key, int(lasts))
   end
   for _, other in ipairs(same_time) do
     if other ~= entry and other:sub(1, #prefix) == prefix then redis.call('ZREM', key, other) end
   end
   if entry then
     redis.call('ZREMRANGEBYRANK', key, 0, int(-op.most - 1))
-    redis.call('ZREMRANGEBYSCORE', key, '-inf', '(' .. int(micros - op.keep * 1e3))
+    for _, oldest in ipairs(redis.call('ZRANGE', key, 0, 3)) do
+      if tonumber(oldest:match('\n(%d+)\n') or micros) < micros then redis.call('ZREM', key, oldest) end
+    end
   end
   return {}
 end
