@@ -3,8 +3,7 @@
 use super::finish::{Result, success};
 use super::with_store::{settings, target_key, with_store};
 use crate::cli::{StatusArgs, StoreArgs};
-use crate::lock::records::once;
-use crate::lock::{is_internal, stop};
+use crate::lock::{history, is_internal, stop};
 use crate::model::outcome::{Kind, Outcome};
 use crate::net::within;
 use crate::report::status::{self, LastSuccess};
@@ -20,7 +19,8 @@ pub fn status(args: StatusArgs, outer: StoreArgs, reporter: &mut Reporter) -> Re
                 let Some(key) = &key else { return Ok((store.look_at_all().await?, None)) };
                 let state = stop::look(store, key, Detail::Waiters).await?;
                 // A role that may not read the records may still see the lock.
-                Ok((vec![state], Some(once::last_success(store, key).await)))
+                let success = history::last_success(store, key, settings.connect_timeout).await;
+                Ok((vec![state], Some(success.map(|(success, _)| success))))
             };
             within(settings.connect_timeout, look).await
         })?;

@@ -86,7 +86,7 @@ pub fn overview(store: &str, timelines: &[(Key, Timeline)], zone: &TimeZone) -> 
 }
 
 /// Such as "3h 5m ago, at 2027-01-02 03:00:41 CET on web1".
-pub fn describe(Succeeded { at, host }: &Succeeded, now: Micros, zone: &TimeZone) -> String {
+pub fn describe(Succeeded { at, host, .. }: &Succeeded, now: Micros, zone: &TimeZone) -> String {
     format!("{}, at {} on {host}", ago(*at, now), local(*at, zone, "%F %T %Z"))
 }
 

@@ -1,12 +1,12 @@
 //! What `status` prints.
 
 use super::{page, printable};
-use crate::lock::records::once::Success;
+use crate::lock::history::Succeeded;
 use crate::model::{self, Holder, HolderInfo, Holding, LockState, Micros, Waiting, duration};
 use serde_json::{Value, json};
 
 /// `None` unless one key was asked about.
-pub type LastSuccess = Option<model::Result<Option<Success>>>;
+pub type LastSuccess = Option<model::Result<Option<Succeeded>>>;
 
 pub fn as_json(store: &str, locks: &[LockState], success: LastSuccess) -> String {
     let is_one_key = success.is_some();
@@ -72,10 +72,9 @@ pub fn as_table(store: &str, locks: &[LockState], success: LastSuccess) -> Strin
     }
     let success = success.map_or(String::new(), |success| {
         let text = match success {
-            Ok(Some(success)) => {
-                format!("\"{}\" at {} on {}", success.id, success.at, success.host)
-            }
-            Ok(None) => "none recorded (only a run with an ID records one)".into(),
+            Ok(Some(Succeeded { id: Some(id), at, host })) => format!("\"{id}\" at {at} on {host}"),
+            Ok(Some(Succeeded { at, host, .. })) => format!("at {at} on {host}"),
+            Ok(None) => "none recorded (that needs an ID or --history)".into(),
             Err(error) => format!("unknown: {error}"),
         };
         format!("Last success: {}\n", printable(&text))

@@ -173,7 +173,21 @@ on_every_store! {
             w.run(&format!("-k {key} {option} v1 --history 0 -- true")).clean();
             check_says(&w, &format!("{key} --max-age 1h"), 0, "OK");
             assert_eq!(fields(&w, key, "id"), ["v1"]);
+            w.run(&format!("-k {key} {option} v2 --history 0 -- false")).exits(1);
+            check_says(&w, &format!("{key} --max-age 1h"), 0, "OK");
+            assert_eq!(w.status(key)["last_success"]["id"], "v1");
         }
+    }
+
+    fn forgetting_a_success_leaves_the_one_before(w = World::new) {
+        w.run("-k a --history 1h -- true").clean();
+        w.run("-k a --if-changed v1 -- true").clean();
+        w.run("-k a --if-changed v2 -- true").clean();
+        w.run("forget a").clean();
+        assert_eq!(w.status("a")["last_success"]["id"], "v1");
+        w.run("forget a --once v1").clean();
+        check_says(&w, "a --max-age 1h", 0, "OK");
+        assert!(w.run("status a").clean().contains("Last success: at 2"));
     }
 
     fn a_namespace_shows_only_its_own_keys(w = World::new) {

@@ -4,7 +4,7 @@ use super::read::{Depth, all_kinds, reading};
 use super::stored::LOG_KINDS;
 use crate::lock::records::format::{decode, encode, text_of};
 use crate::lock::records::once::{Attempts, Id, Latest, Successes};
-use crate::lock::records::run::LastSuccess;
+use crate::lock::records::run::{LastSuccess, RUNS, Run};
 use crate::model::{Error, Key, Result};
 use crate::net::{persist, within};
 use crate::store::{Action, Condition, Op, Recording, Reply};
@@ -46,9 +46,10 @@ pub async fn one_id(
         had_success = true;
         ops.push(records.change(Successes::KIND, Some(encode(&successes))));
     }
-    if last.is_some_and(|last| last.run.id.as_ref() == Some(&id.0)) {
+    if let Some(last) = last.filter(|last| last.run.id.as_ref() == Some(&id.0)) {
         had_success = true;
-        ops.push(records.change(LastSuccess::KIND, None));
+        let earlier = within(limit, success_before(store, key, &last)).await?;
+        ops.push(records.change(LastSuccess::KIND, earlier.as_ref().map(encode)));
     }
     if let Some(at) = attempts.tallies.iter().position(|tally| tally.id == id.0) {
         count += attempts.tallies.remove(at).attempts;
@@ -65,6 +66,23 @@ pub async fn one_id(
     }
     write(store, &ops, limit).await?;
     Ok(Some(Forgotten { id, had_success, attempts: count }))
+}
+
+/// The newest logged success of another ID, which becomes the last one again.
+async fn success_before(
+    store: &mut dyn Recording,
+    key: &Key,
+    last: &LastSuccess,
+) -> Result<Option<LastSuccess>> {
+    let mut applied = store.apply(&[reading(key, RUNS, Depth::ALL)]).await?;
+    // A log that cannot be read must not keep the job from running again.
+    let Some(Ok(Reply::Entries(entries))) = applied.replies.pop() else { return Ok(None) };
+    Ok(entries.into_iter().filter(|entry| entry.at < last.started).find_map(|entry| {
+        let run: Run = decode(key, RUNS, &entry.text).ok()?;
+        let end = run.end.as_ref().filter(|end| end.is_success() && run.id != last.run.id)?;
+        let ended = entry.at + Duration::try_from_secs_f64(end.seconds).ok()?;
+        Some(LastSuccess { started: entry.at, ended, run })
+    }))
 }
 
 /// Version 0.1 writes no `latest` record, so a success of its own may be the newer.

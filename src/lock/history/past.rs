@@ -39,8 +39,7 @@ impl Past {
         let Run { host, user, program, label, id, end, .. } = run;
         let (state, seconds, outcome, exit_code) = match end {
             Some(end) => {
-                let is_success = end.outcome == finished() && end.exit_code == 0;
-                let state = if is_success { State::Succeeded } else { State::Failed };
+                let state = if end.is_success() { State::Succeeded } else { State::Failed };
                 (state, Some(end.seconds), end.outcome, Some(end.exit_code))
             }
             None if has_gone => (State::Abandoned, None, "abandoned".into(), None),
@@ -82,17 +81,18 @@ fn finished() -> &'static str {
 pub struct Succeeded {
     pub at: Micros,
     pub host: String,
+    pub id: Option<String>,
 }
 
 impl From<&Success> for Succeeded {
     fn from(success: &Success) -> Self {
-        Self { at: success.at, host: success.host.clone() }
+        Self { at: success.at, host: success.host.clone(), id: Some(success.id.clone()) }
     }
 }
 
 impl From<&LastSuccess> for Succeeded {
     fn from(last: &LastSuccess) -> Self {
-        Self { at: last.ended, host: last.run.host.clone() }
+        Self { at: last.ended, host: last.run.host.clone(), id: last.run.id.clone() }
     }
 }
 

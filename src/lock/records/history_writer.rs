@@ -2,7 +2,7 @@
 
 use super::format::encode;
 use super::run::{End, LastSuccess, MOST_RUNS, MOST_TRIES, RUNS, Run, TRIES};
-use super::wanted::{History, Wanted};
+use super::wanted::{History, SkipIf, Wanted};
 use crate::model::outcome::Kind;
 use crate::model::{Error, HolderInfo, Key, Micros};
 use crate::store::{Action, Condition, Op};
@@ -22,7 +22,11 @@ pub struct HistoryWriter<'a> {
 
 impl<'a> HistoryWriter<'a> {
     pub fn new(wanted: &Wanted, keys: &'a [Key], info: &HolderInfo, id: &str) -> Option<Self> {
-        let history = wanted.history?;
+        // The next start overwrites the only other trace of an `--if-changed` success.
+        let last_success_only = (wanted.once.as_ref())
+            .filter(|once| once.skip_if == SkipIf::LatestSucceeded)
+            .map(|_| History { keep: Duration::ZERO, is_default: true });
+        let history = wanted.history.or(last_success_only)?;
         let run = Run {
             token: info.token.clone(),
             inner_lock: None,
@@ -110,7 +114,7 @@ impl<'a> HistoryWriter<'a> {
             let text = entry(key).map(|run| encode(&run));
             Op::new(key, kind, Action::Log { at, id: self.id.clone(), text, keep, most })
         };
-        self.keys.iter().map(log).collect()
+        self.keys.iter().filter(|_| !keep.is_zero()).map(log).collect()
     }
 }
 

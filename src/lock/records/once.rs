@@ -1,8 +1,7 @@
 //! The records behind `--once`, `--if-changed` and `--attempts`.
 
 use super::format;
-use crate::model::{Key, Micros, Result};
-use crate::store::{Action, Op, Recording};
+use crate::model::{Key, Micros};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 
@@ -99,25 +98,6 @@ impl Latest {
         prefix.pop();
         prefix + ","
     }
-}
-
-/// The latest success of a run that had an ID.
-pub async fn last_success(store: &mut dyn Recording, key: &Key) -> Result<Option<Success>> {
-    let kinds = [Successes::KIND, Latest::KIND];
-    let ops = kinds.map(|kind| Op::new(key, kind, Action::Read));
-    let mut found = Vec::new();
-    for (kind, reply) in kinds.into_iter().zip(store.apply(&ops).await?.replies) {
-        match format::text_of(reply)? {
-            Some(text) if kind == Latest::KIND => {
-                found.extend(format::decode::<Latest>(key, kind, &text)?.success)
-            }
-            Some(text) => {
-                found.extend(format::decode::<Successes>(key, kind, &text)?.successes.pop())
-            }
-            None => {}
-        }
-    }
-    Ok(found.into_iter().max_by_key(|success| success.at))
 }
 
 fn keep_last<T>(items: &mut Vec<T>) {

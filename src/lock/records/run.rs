@@ -1,6 +1,8 @@
 //! What the history keeps about one run. It names the program, never its arguments or output.
 
 use crate::model::Micros;
+use crate::model::outcome::Kind;
+use crate::sys::Exit;
 use serde::{Deserialize, Serialize};
 
 /// The log of the runs that got their lock.
@@ -36,6 +38,12 @@ pub struct End {
     /// As in events.
     pub outcome: String,
     pub exit_code: u8,
+}
+
+impl End {
+    pub fn is_success(&self) -> bool {
+        self.outcome == Kind::Finished(Exit::SUCCESS).row().0 && self.exit_code == 0
+    }
 }
 
 /// The key's last success, which outlives the log.
