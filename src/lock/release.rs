@@ -56,7 +56,11 @@ pub async fn after_job(
 ) -> Outcome {
     let (request, kind, tenure) = (hold.request, end.outcome.kind, hold.terms().tenure);
     let has_succeeded = kind.is_success() && !end.was_told_to_end;
-    let progress = if has_succeeded { Progress::Succeeded } else { Progress::Started };
+    let progress = match kind {
+        _ if has_succeeded => Progress::Succeeded,
+        Kind::NotFound | Kind::CannotExecute => Progress::FailedToStart,
+        _ => Progress::Started,
+    };
     let must_record = has_succeeded && request.records.once.is_some();
     let lease_left = end.lease.map_or(request.claim.connect_timeout, |it| it.kill_at().remaining());
     let limit = match must_record {

@@ -66,6 +66,8 @@ on_every_store! {
         w.finish_job("first");
         holder.finish().clean();
         w.run("-k a --once v1 --attempts 1 --rate 1/1h -- true").exits(75);
+        w.run("-k a --once v1 --attempts 1 -- ./mistyped").exits(127);
+        assert_eq!(w.history("a")[0]["exit_code"], 127);
         assert!(runs(&w, "--once v1 --attempts 1"));
     }
 

@@ -30,6 +30,8 @@ pub enum Decision {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
     NotStarted,
+    /// Its command could not be executed. That is a run in the history, but it uses no attempt.
+    FailedToStart,
     Started,
     Succeeded,
 }
@@ -150,7 +152,7 @@ impl<'a> Ledger<'a> {
     /// The ops for the release. `outcome` is `None` for a run that is only going back to wait.
     pub fn closing(&self, outcome: Option<Kind>, progress: Progress) -> Result<Vec<Op>> {
         let mut ops = Vec::new();
-        if progress == Progress::NotStarted {
+        if matches!(progress, Progress::NotStarted | Progress::FailedToStart) {
             ops.extend(self.undos.iter().map(|((key, kind), Undo { before, ours })| {
                 Op::new(key, kind, Action::write(Condition::Is(ours.clone()), before.clone()))
             }));
