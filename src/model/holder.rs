@@ -176,7 +176,7 @@ impl fmt::Display for LockState {
             [] => write!(out, "held until a moment ago"),
             [holder] => write!(out, "held by {}", holder.describe(self.now)),
             [first, others @ ..] => {
-                write!(out, "held by {} and by {} more", first.describe(self.now), others.len())
+                write!(out, "held by {}, and by {} more", first.describe(self.now), others.len())
             }
         }
     }

@@ -89,7 +89,10 @@ fn rows(lock: &LockState) -> Vec<[String; 9]> {
         };
         let [mode, host, pid, user, program, held, note] = match holder {
             Some(Holder::Lockrun(holding)) => {
-                cells(&holding.info, Some(holding.since), lock.now, state_of(holding, lock.now))
+                let state = state_of(holding, lock.now);
+                let mut cells = cells(&holding.info, Some(holding.since), lock.now, state);
+                cells[0].extend(holding.slot.map(|slot| format!(" {slot}")));
+                cells
             }
             Some(foreign) => other("foreign", foreign.describe(lock.now)),
             None => other("free", dash()),
