@@ -12,7 +12,7 @@ use super::{owner, release, stop};
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{Error, ErrorKind, Event, Key, Lease, LockState, Micros, Result, duration};
 use crate::net::{RETRY_PAUSE, within};
-use crate::store::{Detail, Grant, Line, Renewal, Take};
+use crate::store::{Detail, Grant, Line, Op, Renewal, Take};
 use crate::sys::clock::Moment;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
@@ -135,8 +135,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
             }
         };
         if riding.len() < ops.len() {
-            let at = Some(grant.fence);
-            let ops: Vec<_> = ops.iter().map(|op| op.clone().logged_at(at)).collect();
+            let ops = Op::at_fence(&ops, grant.fence);
             grant.replies = within(limit, self.hold.store.apply(&ops)).await?.replies;
         }
         self.hold.ledger.absorb(grant.fence, &ops, std::mem::take(&mut grant.replies))?;

@@ -155,16 +155,13 @@ impl<'a> Hold<'a> {
         }
         let replies =
             if ops.is_empty() { Vec::new() } else { self.store.apply(ops).await?.replies };
-        if ops.iter().zip(&replies).any(|(op, reply)| op.conflicts_with(reply)) {
+        if Op::any_conflict(ops, &replies) {
             return Ok(Release::Conflict);
         }
         for lease in self.entered().to_vec() {
             lease.step_outside(&mut *self.store, &self.claim.info.token).await?;
         }
-        Ok(match self.store.release(&[]).await? {
-            Release::Done { lost, .. } => Release::Done { lost, replies },
-            Release::Conflict => Release::Conflict,
-        })
+        Ok(self.store.release(&[]).await?.with_replies(replies))
     }
 
     pub async fn close(mut self) {

@@ -23,15 +23,21 @@ impl Lease {
 
     /// When to send SIGTERM, so that as much of `grace` as possible fits before `kill_at`.
     pub fn stop_at(self, grace: Duration) -> Moment {
-        self.sent + (self.ttl * 3 / 4).max(self.safe_span().saturating_sub(grace))
+        self.sent + (self.ttl * 3 / 4).max(Self::safe_span(self.ttl).saturating_sub(grace))
     }
 
     pub fn kill_at(self) -> Moment {
-        self.sent + self.safe_span()
+        self.sent + Self::safe_span(self.ttl)
     }
 
-    /// The last tenth is for the kill to land, and for clocks that run at different speeds.
-    fn safe_span(self) -> Duration {
-        self.ttl * 9 / 10
+    /// How long a job may run with no renewal. The last tenth is for the kill to land, and for
+    /// clocks that run at different speeds.
+    pub fn safe_span(ttl: Duration) -> Duration {
+        ttl * 9 / 10
+    }
+
+    /// How long a server may take to answer before we look for another.
+    pub fn longest_silence(ttl: Duration) -> Duration {
+        (ttl / 8).min(Duration::from_secs(2))
     }
 }

@@ -109,13 +109,7 @@ impl State {
         let found = self.records.get(&name).cloned();
         match action {
             Action::Write { condition, text, .. } => {
-                let holds = match condition {
-                    Condition::Always => true,
-                    Condition::Is(old) => found == *old,
-                    Condition::LacksPrefix(it) => {
-                        !found.as_ref().is_some_and(|f| f.starts_with(it))
-                    }
-                };
+                let holds = condition.holds(found.as_deref(), text.as_deref());
                 match text {
                     Some(text) if holds => drop(self.records.insert(name, text.clone())),
                     None if holds => drop(self.records.remove(&name)),
@@ -189,7 +183,7 @@ impl Locking for MemoryStore {
         let mut is_repeat = std::mem::replace(&mut self.has_begun_release, true);
         let release = |state: &mut State, now| {
             let replies = state.apply(ops, now);
-            if ops.iter().zip(&replies).any(|(op, reply)| op.conflicts_with(reply)) {
+            if Op::any_conflict(ops, &replies) {
                 return Release::Conflict;
             }
             let lost = keys.iter().find(|key| state.holding(key, &info.token).is_none()).cloned();

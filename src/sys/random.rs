@@ -9,3 +9,8 @@ pub fn uuid() -> Uuid {
     getrandom(&mut bytes, GetRandomFlags::empty()).expect("Linux fills a request this small");
     Builder::from_random_bytes(bytes).into_uuid()
 }
+
+/// Sixteen hexadecimal digits.
+pub fn short_id() -> String {
+    format!("{:016x}", uuid().as_u64_pair().1)
+}

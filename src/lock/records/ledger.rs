@@ -71,7 +71,7 @@ impl<'a> Ledger<'a> {
         info: &'a HolderInfo,
         address: &'a Address,
     ) -> Self {
-        let run = format!("{:016x}", crate::sys::random::uuid().as_u64_pair().1);
+        let run = crate::sys::random::short_id();
         Self {
             wanted,
             keys,
@@ -234,13 +234,7 @@ impl<'a> Ledger<'a> {
             self.known.insert(id, found);
             return Ok(true);
         };
-        let applied = match condition {
-            Condition::Always => true,
-            Condition::Is(expected) => found == *expected || found == *text,
-            Condition::LacksPrefix(prefix) => {
-                !found.as_ref().is_some_and(|it| it.starts_with(prefix))
-            }
-        };
+        let applied = condition.holds(found.as_deref(), text.as_deref());
         self.known.insert(id.clone(), if applied { text.clone() } else { found.clone() });
         if applied && [Latest::KIND, Attempts::KIND].contains(&op.kind.as_str()) {
             let before = self.undos.remove(&id).map_or(found.clone(), |undo| undo.before);

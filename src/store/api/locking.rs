@@ -96,7 +96,7 @@ pub enum Renewal {
 
 /// Something that a holder learns between renewals.
 pub enum News {
-    /// Renew now, to find out.
+    /// Something may have changed, and a renewal will tell.
     Doubt,
     StopRequested(String),
     /// Other software is no longer kept out, so the job must not run until a renewal succeeds.
@@ -111,6 +111,16 @@ pub enum Release {
     Conflict,
 }
 
+impl Release {
+    /// For ops that were applied before the release, and not in it.
+    pub fn with_replies(self, replies: Vec<Result<Reply>>) -> Self {
+        match self {
+            Self::Done { lost, .. } => Self::Done { lost, replies },
+            Self::Conflict => Self::Conflict,
+        }
+    }
+}
+
 #[async_trait(?Send)]
 pub trait Locking {
     /// Takes the keys in order, as far as it can without waiting. In the same round trip, applies
@@ -118,7 +128,9 @@ pub trait Locking {
     async fn take(&mut self, line: Line, ops: &[Op]) -> Result<Take>;
     /// Returns when another `take` is worth trying, or after `limit`. Earlier keys stay held.
     async fn wait(&mut self, limit: Duration) -> Result<()>;
+    /// Extends the hold on every key.
     async fn renew(&mut self) -> Result<Renewal>;
+    /// Completes when the holder should act before its next renewal.
     async fn watch(&mut self) -> News;
     /// Applies `ops`, then gives up the keys and the place in line, in one round trip. `ops` are
     /// applied even if the lock was lost. A fixed lease is left alone.

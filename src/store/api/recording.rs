@@ -23,19 +23,26 @@ impl Op {
     pub fn conflicts_with(&self, reply: &Result<Reply>) -> bool {
         match (&self.action, reply) {
             (
-                Action::Write { condition: Condition::Is(old), text, .. },
+                Action::Write { condition: condition @ Condition::Is(_), text, .. },
                 Ok(Reply::Record(found)),
-            ) => found != old && found != text,
+            ) => !condition.holds(found.as_deref(), text.as_deref()),
             _ => false,
         }
     }
 
-    /// Gives a log entry this time, if it has none.
-    pub fn logged_at(mut self, time: Option<Micros>) -> Self {
-        if let Action::Log { at, .. } = &mut self.action {
-            *at = at.or(time);
+    pub fn any_conflict(ops: &[Self], replies: &[Result<Reply>]) -> bool {
+        ops.iter().zip(replies).any(|(op, reply)| op.conflicts_with(reply))
+    }
+
+    /// The ops of a take, for applying on their own: a log entry with no time gets the fence.
+    pub fn at_fence(ops: &[Self], fence: Micros) -> Vec<Self> {
+        let mut ops = ops.to_vec();
+        for op in &mut ops {
+            if let Action::Log { at, .. } = &mut op.action {
+                at.get_or_insert(fence);
+            }
         }
-        self
+        ops
     }
 }
 
@@ -80,6 +87,16 @@ pub enum Condition {
     Is(Option<String>),
     /// The record is absent, or starts with something else.
     LacksPrefix(String),
+}
+
+impl Condition {
+    pub fn holds(&self, found: Option<&str>, new: Option<&str>) -> bool {
+        match self {
+            Self::Always => true,
+            Self::Is(expected) => found == expected.as_deref() || found == new,
+            Self::LacksPrefix(prefix) => !found.is_some_and(|text| text.starts_with(prefix)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -151,14 +151,7 @@ impl Batch<'_> {
             (Err(_), Condition::Always, None) => Some(String::new()),
             (found, ..) => found?,
         };
-        let holds = match condition {
-            Condition::Always => true,
-            Condition::Is(expected) => found == *expected || found.as_deref() == text,
-            Condition::LacksPrefix(prefix) => {
-                !found.as_ref().is_some_and(|it| it.starts_with(prefix))
-            }
-        };
-        if !holds {
+        if !condition.holds(found.as_deref(), text) {
             return Ok(found);
         }
         let durably = !is_history(op);

@@ -67,8 +67,7 @@ impl Locking for FileStore {
         let entries = || self.held.iter().flatten();
         let fence = entries().map(Entry::since).max().unwrap_or_else(Micros::local_now);
         let slots = entries().filter_map(Entry::slot).collect();
-        let ops = ops.iter().map(|op| op.clone().logged_at(Some(fence))).collect();
-        let replies = self.run_ops(ops, Afterwards::MayWriteAgain).await?;
+        let replies = self.run_ops(Op::at_fence(ops, fence), Afterwards::MayWriteAgain).await?;
         Ok(Take::Taken(Grant { fence, slots, replies }))
     }
 
@@ -98,7 +97,7 @@ impl Locking for FileStore {
     async fn release(&mut self, ops: &[Op]) -> Result<Release> {
         let lost = self.first_missing().filter(|&at| self.was_granted || self.held[at].is_some());
         let replies = self.run_ops(ops.to_vec(), Afterwards::Done).await?;
-        if ops.iter().zip(&replies).any(|(op, reply)| op.conflicts_with(reply)) {
+        if Op::any_conflict(ops, &replies) {
             return Ok(Release::Conflict);
         }
         self.held.fill_with(|| None);

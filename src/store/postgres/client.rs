@@ -64,7 +64,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(target: Rc<Target>, scope: Scope, claim: Claim) -> Self {
-        let id = format!("{:016x}", crate::sys::random::uuid().as_u64_pair().1);
+        let id = crate::sys::random::short_id();
         Self {
             target,
             claim,

@@ -7,13 +7,13 @@
 use super::client::Client;
 use super::schema::HAS_LEASES;
 use super::sql::{self, interval};
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, Lease};
 use crate::store::api::{RECLAIM_WINDOW, Take};
 use std::time::Duration;
 
 /// With no leases to go by, a holder on the old primary may run its job for this long.
 fn after_promotion(client: &Client) -> Duration {
-    (client.claim.ttl * 9 / 10).max(RECLAIM_WINDOW)
+    Lease::safe_span(client.claim.ttl).max(RECLAIM_WINDOW)
 }
 
 /// SQL that gives the reason for a pause, or is empty. It needs `schema::inspect`.

@@ -8,25 +8,20 @@ use super::client::Client;
 use super::connection::Connection;
 use super::rows::Rows;
 use super::session;
-use crate::model::Result;
+use crate::model::{Lease, Result};
 use crate::net::within;
 use std::time::Duration;
 use tokio::time::sleep;
 
-/// How long a holder goes without renewing, and how long it waits for an answer before it probes.
-pub fn longest_silence(ttl: Duration) -> Duration {
-    (ttl / 8).min(Duration::from_secs(2))
-}
-
 /// Completes with a connection to a primary on which the client's backend holds none of its locks.
-/// It begins to look only after `longest_silence`.
+/// It begins to look only after `Lease::longest_silence`.
 pub fn session_gone(client: &Client) -> impl Future<Output = Connection> + use<> {
     let (target, ttl) = (client.target.clone(), client.claim.ttl);
     let (locks, pid) = (client.locks(), client.backend().pid);
     // Short enough for a few tries within the lease, even if a host in the URL never answers.
     let limit = (ttl / 4).max(Duration::from_secs(1)).min(client.claim.connect_timeout);
     async move {
-        sleep(longest_silence(ttl)).await;
+        sleep(Lease::longest_silence(ttl)).await;
         let ours = locks.first().map_or("false".into(), |lock| lock.id.condition());
         let question = format!(
             "{} SELECT EXISTS (SELECT FROM {}) AS is_there; COMMIT",
@@ -45,7 +40,7 @@ pub fn session_gone(client: &Client) -> impl Future<Output = Connection> + use<>
         loop {
             match Box::pin(probe()).await {
                 Ok(Some(connection)) => return connection,
-                _ => sleep(longest_silence(ttl) / 2).await,
+                _ => sleep(Lease::longest_silence(ttl) / 2).await,
             }
         }
     }

@@ -8,8 +8,8 @@ use super::session::Scope;
 use super::status::Snapshot;
 use super::target::Target;
 use super::waiting::Waiter;
-use super::{diagnostics, leases, probe, stopping, taking};
-use crate::model::{Holding, Key, LockState, Result};
+use super::{diagnostics, leases, stopping, taking};
+use crate::model::{Holding, Key, Lease, LockState, Result};
 use crate::store::api::{
     Applied, Claim, Detail, Inspecting, Leasing, Line, Locking, News, Op, Recording, Release,
     Renewal, Take, Tenure, Terms, Weakness,
@@ -120,7 +120,7 @@ impl Locking for PostgresStore {
             (self.client.claim.ttl, self.hold.as_ref().is_some_and(|it| it.leases_end.is_some()));
         let tenure = if has_leases { Tenure::Lease } else { Tenure::Connection };
         // Renewals also bring requests to stop, and TCP needs room to resend one after an outage.
-        Terms { ttl, tenure, renew_within: probe::longest_silence(ttl) }
+        Terms { ttl, tenure, renew_within: Lease::longest_silence(ttl) }
     }
 }
 

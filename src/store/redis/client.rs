@@ -3,7 +3,7 @@
 use super::nodes::{Call, Nodes};
 use super::pool::Source;
 use super::reply::{checked, has_code, parse};
-use crate::model::Result;
+use crate::model::{Lease, Result};
 use crate::net::{Endpoint, unless_silent, within};
 use redis::{FromRedisValue, Value};
 use std::cell::Cell;
@@ -34,7 +34,7 @@ impl Client {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
-        let (known, interval) = (self.nodes.fresh(), (self.ttl / 8).min(Duration::from_secs(2)));
+        let (known, interval) = (self.nodes.fresh(), Lease::longest_silence(self.ttl));
         let repeats = async {
             tokio::time::sleep(interval).await;
             self.may_have_repeated.set(true);

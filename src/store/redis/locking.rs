@@ -165,12 +165,9 @@ impl RedisStore {
     /// No op can ride on a script while its slot is moving.
     async fn release_after_applying(&mut self, ops: &[Op]) -> Result<Release> {
         let replies = self.apply(ops).await?.replies;
-        if ops.iter().zip(&replies).any(|(op, reply)| op.conflicts_with(reply)) {
+        if Op::any_conflict(ops, &replies) {
             return Ok(Release::Conflict);
         }
-        Ok(match self.release(&[]).await? {
-            Release::Done { lost, .. } => Release::Done { lost, replies },
-            Release::Conflict => Release::Conflict,
-        })
+        Ok(self.release(&[]).await?.with_replies(replies))
     }
 }

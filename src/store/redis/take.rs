@@ -136,10 +136,7 @@ impl RedisStore {
         let slots = self.granted.values().filter_map(|granted| granted.slot).collect();
         let replies = match ridden.into_iter().collect() {
             Some(ridden) => records::replies_to(ops, &self.claim.keys, ridden),
-            None => {
-                let ops: Vec<_> = ops.iter().map(|op| op.clone().logged_at(Some(fence))).collect();
-                self.apply(&ops).await?.replies
-            }
+            None => self.apply(&Op::at_fence(ops, fence)).await?.replies,
         };
         Ok(Take::Taken(Grant { fence, slots, replies }))
     }
