@@ -1,18 +1,16 @@
 //! One run's hold: its store, the fixed leases that it runs inside, and its records.
 
+use super::brief_hold::leave;
 use super::fixed;
 use super::observer::Observer;
 use super::records::ledger::Ledger;
 use super::request::Request;
-use crate::model::{Error, Key, Lease, Mode, Result};
-use crate::net::RETRY_PAUSE;
-use crate::store::{
-    Claim, Detail, Line, Locking, Op, Release, Renewal, Store, Take, Tenure, Terms,
-};
+use crate::model::{Key, Lease, Mode, Result};
+use crate::store::{Claim, Detail, Op, Release, Renewal, Store, Tenure, Terms};
 use crate::sys::clock::Moment;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 /// Time enough for a healthy store to release a lock.
 pub const RELEASE_TIMEOUT: Duration = Duration::from_millis(600);
@@ -167,28 +165,4 @@ impl<'a> Hold<'a> {
     pub async fn close(mut self) {
         let _ = timeout(RELEASE_TIMEOUT, self.store.close()).await;
     }
-}
-
-/// Takes a store's keys for work that needs no renewal. False if one of them is busy.
-pub async fn take_briefly(store: &mut dyn Locking) -> Result<bool> {
-    let began = Moment::now();
-    loop {
-        match store.take(Line::StayOut, &[]).await? {
-            Take::Taken(_) => return Ok(true),
-            Take::Busy { .. } => return Ok(false),
-            Take::Paused { reason, at_most } if began.elapsed() > at_most => {
-                return Err(Error::down(reason));
-            }
-            Take::Paused { .. } => sleep(RETRY_PAUSE).await,
-        }
-    }
-}
-
-/// For a store that protects no job. Whatever is left after `limit` ends by itself.
-pub async fn leave(store: &mut dyn Locking, limit: Duration) {
-    let leave = async {
-        let _ = store.release(&[]).await;
-        store.close().await;
-    };
-    let _ = timeout(limit, leave).await;
 }

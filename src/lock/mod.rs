@@ -1,6 +1,7 @@
 //! Policy, written once for all stores: waiting, the lease, fixed leases and records.
 
 pub mod admission;
+mod brief_hold;
 pub mod fixed;
 pub mod history;
 mod hold;
@@ -16,7 +17,8 @@ pub mod stop;
 mod tests;
 mod waiting;
 
-pub use hold::{Hold, RELEASE_TIMEOUT, leave, take_briefly};
+pub use brief_hold::{leave, take_briefly};
+pub use hold::{Hold, RELEASE_TIMEOUT};
 pub use observer::Observer;
 pub use request::{OnLost, Precedence, Request, Wait};
 pub use side_lock::is_internal;

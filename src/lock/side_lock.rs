@@ -4,7 +4,7 @@
 //! of a side lock. Runs that pass `--supersede` or `--replace` hold another while they wait, and
 //! leave as soon as somebody queues for it.
 
-use super::hold::leave;
+use super::brief_hold::leave;
 use super::request::Request;
 use crate::model::{Error, HolderInfo, Key, Mode, Result};
 use crate::net::RETRY_PAUSE;

@@ -10,7 +10,8 @@ use super::schema::{self, Leases, Schema};
 use super::sql::{self, NOW, TRACE};
 use super::{leases, pause, probe, stopping};
 use crate::model::{Key, Micros, Result};
-use crate::store::api::Renewal;
+use crate::store::api::{News, Renewal};
+use crate::store::wakeup::Wakeup;
 use std::time::Duration;
 
 /// How long each try waits for a lock that a waiter has for an instant.
@@ -42,6 +43,7 @@ pub struct Hold {
     slots: Vec<u16>,
     /// `sql::TRACE` when we last knew that we had the locks.
     trace: String,
+    wakeup: Option<Wakeup>,
 }
 
 impl Hold {
@@ -55,6 +57,7 @@ impl Hold {
             fence,
             slots: client.progress.slots.clone(),
             trace: client.backend().trace,
+            wakeup: None,
         }
     }
 
@@ -83,6 +86,28 @@ impl Hold {
             return Ok(Renewal::Dropped);
         }
         result
+    }
+
+    pub async fn watch(&mut self, client: &mut Client) -> News {
+        if matches!(self.standing, Standing::Dropped | Standing::Lost) {
+            return std::future::pending().await;
+        }
+        let wakeup = self.wakeup.get_or_insert_with(|| stopping::listen(client));
+        if client.holds_all() {
+            // The first renewal leaves the line, and dates the label for those who have no lease to read.
+            let has_work = self.leases_end.is_none() || client.progress.spent_ticket.is_some();
+            if self.standing == Standing::Fresh && has_work {
+                return News::Doubt;
+            }
+            tokio::select! {
+                biased;
+                () = client.disconnected() => {}
+                () = wakeup.received() => return News::Doubt,
+            }
+        }
+        client.abandon();
+        self.standing = Standing::Dropped;
+        News::Dropped
     }
 
     async fn heartbeat(&mut self, client: &mut Client) -> Result<Renewal> {

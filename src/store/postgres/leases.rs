@@ -4,13 +4,11 @@
 //! lock's ended rows, which waits for anyone who is lengthening one, and then honours all the rest.
 //! All SQL here needs `schema::inspect` before it, and does nothing without the table.
 
-use super::advisory;
 use super::client::Client;
 use super::ids::LockId;
 use super::label;
 use super::rows::{Row, parse_time};
-use super::schema::{self, HAS_LEASES, Leases, Schema};
-use super::session;
+use super::schema::{self, HAS_LEASES};
 use super::sql::{self, literal};
 use crate::model::{Error, Holder, HolderInfo, Holding, Key, Micros, Result};
 use crate::store::api::Claim;
@@ -22,7 +20,7 @@ const SWEEP: u32 = 8;
 const EVICTED: &str = "evicted ";
 
 /// True for a row that the table's policy keeps us from changing.
-const IS_OUT_OF_REACH: &str = "row_security_active('lockrun.leases') AND until > clock_timestamp() \
+pub const IS_OUT_OF_REACH: &str = "row_security_active('lockrun.leases') AND until > clock_timestamp() \
     AND (pg_has_role(to_regrole(quote_ident(role)), 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')) IS NOT TRUE";
 
 fn if_leases(query: &str, otherwise: bool) -> String {
@@ -30,15 +28,15 @@ fn if_leases(query: &str, otherwise: bool) -> String {
     format!("CASE WHEN {HAS_LEASES} THEN texteq({value}, 'true') ELSE {otherwise} END")
 }
 
-fn row(key: &Key, token: &str) -> String {
+pub fn row(key: &Key, token: &str) -> String {
     format!("lock = '{}' AND token = {}", LockId::of(key).raw(), literal(&sql::encode(token)))
 }
 
-fn info(info: &HolderInfo) -> String {
+pub fn info(info: &HolderInfo) -> String {
     literal(&sql::encode(&serde_json::to_string(info).unwrap_or_default()))
 }
 
-fn timestamp(time: Micros) -> String {
+pub fn timestamp(time: Micros) -> String {
     format!("timestamptz '{time:.6}'")
 }
 
@@ -91,7 +89,7 @@ pub fn are_live(claim: &Claim, keys: &[Key]) -> String {
 }
 
 /// Runs a statement that writes and gives one value, which comes back as `changed`.
-fn change(statement: &str) -> String {
+pub fn change(statement: &str) -> String {
     format!(
         "{}; SELECT {}; DO $$ DECLARE result text; BEGIN \
          IF {HAS_LEASES} THEN EXECUTE current_setting('lockrun.change') INTO result; END IF; \
@@ -137,80 +135,14 @@ pub fn were_evicted(claim: &Claim) -> String {
     if_leases(&format!("SELECT EXISTS (SELECT FROM lockrun.leases WHERE {moved})"), false)
 }
 
-fn denied(key: &Key) -> Error {
+pub fn denied(key: &Key) -> Error {
     Error::denied(format!(
         "the lease on {key} is another role's; changing it needs that role or pg_signal_backend"
     ))
 }
 
-pub async fn prepare(client: &mut Client) -> Result<()> {
-    let schema = Schema::read(&client.ask(&schema::make()).await?)?;
-    let need = "a fixed lease needs the table lockrun.leases";
-    match schema.leases {
-        Leases::Usable => Ok(()),
-        _ => Err(schema.refusal(need, "permission denied", client.target.role())),
-    }
-}
-
-pub async fn write(client: &mut Client, key: &Key, lease: &Holding) -> Result<bool> {
-    let (token, until) = (&lease.info.token, timestamp(lease.until.unwrap_or_default()));
-    let current = format!(
-        "{} AND revision = {} - 1 AND until > clock_timestamp()",
-        row(key, token),
-        lease.revision
-    );
-    let write = format!(
-        "WITH new AS (SELECT {until} <= clock_timestamp() AS has_ended), \
-         removed AS (DELETE FROM lockrun.leases USING new WHERE {current} AND has_ended RETURNING 1), \
-         written AS (UPDATE lockrun.leases SET since = {}, until = {until}, info = {}, revision = revision + 1 \
-           FROM new WHERE {current} AND NOT has_ended RETURNING 1) \
-         SELECT CASE WHEN EXISTS (TABLE removed) THEN 'removed' WHEN EXISTS (TABLE written) THEN 'written' \
-           WHEN EXISTS (SELECT FROM lockrun.leases WHERE {current} AND {IS_OUT_OF_REACH}) THEN 'denied' END",
-        timestamp(lease.since),
-        info(&lease.info)
-    );
-    let rows = client.ask(&change(&write)).await?;
-    Schema::read(&rows)?.check_leases_are_visible(client.target.role())?;
-    match rows.one("changed")?.text(0) {
-        "denied" => return Err(denied(key)),
-        "removed" => end_guard(client, key, token).await,
-        "written" => {}
-        _ => return Ok(false),
-    }
-    client.replicate().await.map(|()| true)
-}
-
-/// If this fails, the guard leaves when it next looks at its lease.
-async fn end_guard(client: &mut Client, key: &Key, token: &str) {
-    let guards = advisory::locks(&format!(
-        "{} AND granted AND pid <> pg_backend_pid() AND pid IN \
-         (SELECT pid FROM pg_stat_get_activity(NULL) WHERE starts_with(application_name, '{}'))",
-        LockId::of(key).condition(),
-        label::name_start(token)
-    ));
-    let _ = client.ask(&format!("SELECT pg_terminate_backend(pid) FROM {guards}")).await;
-}
-
-/// Keeps or takes the advisory lock of each key on which our lease is live, and no other.
-pub async fn guard(client: &mut Client, slots: &[u16]) -> Result<()> {
-    client.connect().await?;
-    let mut sql = format!(
-        "{}; {}; {}",
-        client.leave_spent_place(),
-        schema::inspect(),
-        session::to_transaction()
-    );
-    let claim = &client.claim;
-    for (index, lock) in client.locks().into_iter().enumerate() {
-        let is_live = are_live(claim, &claim.keys[index..=index]);
-        let take = lock.try_retake(slots.get(index).copied());
-        sql += &format!("; SELECT CASE WHEN {is_live} THEN {take} END");
-    }
-    client.exchange(client.claim.ttl, &sql).await.map(drop)
-}
-
 /// A live row of the table.
-pub struct Lease {
+pub struct LeaseRow {
     pub key: Key,
     pub is_shared: bool,
     pub holder: Holder,
@@ -231,7 +163,7 @@ pub fn select(id: Option<LockId>) -> String {
     format!("CASE WHEN {HAS_LEASES} THEN {} END", sql::deferred(&rows))
 }
 
-pub fn read_all(row: Row, column: usize) -> Result<Vec<Lease>> {
+pub fn read_all(row: Row, column: usize) -> Result<Vec<LeaseRow>> {
     type Columns = (String, bool, Option<i64>, String, String, i64, String);
     let rows: Vec<Columns> = match row.text(column) {
         "" => Vec::new(),
@@ -249,7 +181,7 @@ pub fn read_all(row: Row, column: usize) -> Result<Vec<Lease>> {
             })))
         };
         let foreign = || Holder::Foreign { detail: "a row of lockrun.leases".into(), pid: None };
-        Lease { key: label::key(&name), is_shared, holder: holding().unwrap_or_else(foreign) }
+        LeaseRow { key: label::key(&name), is_shared, holder: holding().unwrap_or_else(foreign) }
     };
     Ok(rows.into_iter().map(lease).collect())
 }

@@ -5,6 +5,7 @@ mod barrier;
 mod client;
 mod connection;
 mod diagnostics;
+mod fixed_leases;
 mod holding;
 mod ids;
 mod label;

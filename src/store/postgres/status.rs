@@ -4,7 +4,7 @@ use super::advisory;
 use super::client::Client;
 use super::ids::{Block, LockId};
 use super::label::{self, Label};
-use super::leases::{self, Lease};
+use super::leases::{self, LeaseRow};
 use super::rows::{Rows, parse_time};
 use super::schema::{self, Schema};
 use super::sql::{self, NOW};
@@ -28,7 +28,7 @@ struct Session {
 pub struct Snapshot {
     locks: BTreeMap<LockId, Vec<Grant>>,
     sessions: HashMap<i32, Session>,
-    leases: BTreeMap<LockId, Vec<Lease>>,
+    leases: BTreeMap<LockId, Vec<LeaseRow>>,
     now: Micros,
     /// A session was between two transactions, when its label is off.
     is_blurred: bool,
@@ -118,7 +118,7 @@ impl Snapshot {
             let Some(Session { label: Label { info, .. }, .. }) = self.session(grant) else {
                 return false;
             };
-            let covers = |lease: &Lease| {
+            let covers = |lease: &LeaseRow| {
                 !(lease.is_shared && grant.is_shared)
                     || lease
                         .holder

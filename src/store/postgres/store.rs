@@ -1,20 +1,19 @@
 //! The four traits, each call handed to the file that does the work.
 
 use super::client::Client;
-use super::holding::{Hold, Standing};
+use super::holding::Hold;
 use super::records::{self, Records};
 use super::releasing::{self, Releaser};
 use super::session::Scope;
 use super::status::Snapshot;
 use super::target::Target;
 use super::waiting::Waiter;
-use super::{diagnostics, leases, stopping, taking};
+use super::{diagnostics, fixed_leases, leases, stopping, taking};
 use crate::model::{Holding, Key, Lease, LockState, Result};
 use crate::store::api::{
     Applied, Claim, Detail, Inspecting, Leasing, Line, Locking, News, Op, Recording, Release,
     Renewal, Take, Tenure, Terms, Weakness,
 };
-use crate::store::wakeup::Wakeup;
 use async_trait::async_trait;
 use std::future::pending;
 use std::rc::Rc;
@@ -27,7 +26,6 @@ pub struct PostgresStore {
     /// From when every key is granted until the release.
     hold: Option<Hold>,
     releaser: Releaser,
-    wakeup: Option<Wakeup>,
     is_guard: bool,
 }
 
@@ -39,7 +37,6 @@ impl PostgresStore {
             waiter: Waiter::default(),
             hold: None,
             releaser: Releaser::default(),
-            wakeup: None,
             is_guard: false,
         }
     }
@@ -80,26 +77,10 @@ impl Locking for PostgresStore {
             client.abandon();
             return News::Dropped;
         }
-        let Some(hold) = hold.filter(|it| matches!(it.standing, Standing::Fresh | Standing::Held))
-        else {
-            return pending().await;
-        };
-        let wakeup = self.wakeup.get_or_insert_with(|| stopping::listen(client));
-        if client.holds_all() {
-            // The first renewal leaves the line, and dates the label for those who have no lease to read.
-            let has_work = hold.leases_end.is_none() || client.progress.spent_ticket.is_some();
-            if hold.standing == Standing::Fresh && has_work {
-                return News::Doubt;
-            }
-            tokio::select! {
-                biased;
-                () = client.disconnected() => {}
-                () = wakeup.received() => return News::Doubt,
-            }
+        match hold {
+            Some(hold) => hold.watch(client).await,
+            None => pending().await,
         }
-        client.abandon();
-        hold.standing = Standing::Dropped;
-        News::Dropped
     }
 
     async fn release(&mut self, ops: &[Op]) -> Result<Release> {
@@ -127,16 +108,16 @@ impl Locking for PostgresStore {
 #[async_trait(?Send)]
 impl Leasing for PostgresStore {
     async fn prepare_leases(&mut self) -> Result<()> {
-        leases::prepare(&mut self.client).await
+        fixed_leases::prepare(&mut self.client).await
     }
 
     async fn write_lease(&mut self, key: &Key, lease: &Holding) -> Result<bool> {
-        leases::write(&mut self.client, key, lease).await
+        fixed_leases::write(&mut self.client, key, lease).await
     }
 
     async fn guard(&mut self, slots: &[u16]) -> Result<()> {
         (self.hold, self.is_guard) = (None, true);
-        leases::guard(&mut self.client, slots).await
+        fixed_leases::guard(&mut self.client, slots).await
     }
 }
 

@@ -1,0 +1,32 @@
+//! Using a store's keys with no job to protect, and so with no renewal.
+
+use crate::model::{Error, Result};
+use crate::net::RETRY_PAUSE;
+use crate::store::{Line, Locking, Take};
+use crate::sys::clock::Moment;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// False if one of the keys is busy.
+pub async fn take_briefly(store: &mut dyn Locking) -> Result<bool> {
+    let began = Moment::now();
+    loop {
+        match store.take(Line::StayOut, &[]).await? {
+            Take::Taken(_) => return Ok(true),
+            Take::Busy { .. } => return Ok(false),
+            Take::Paused { reason, at_most } if began.elapsed() > at_most => {
+                return Err(Error::down(reason));
+            }
+            Take::Paused { .. } => sleep(RETRY_PAUSE).await,
+        }
+    }
+}
+
+/// Releases and closes. Whatever is left after `limit` ends by itself.
+pub async fn leave(store: &mut dyn Locking, limit: Duration) {
+    let leave = async {
+        let _ = store.release(&[]).await;
+        store.close().await;
+    };
+    let _ = timeout(limit, leave).await;
+}
