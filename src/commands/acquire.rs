@@ -1,6 +1,6 @@
 //! `lockrun acquire`
 
-use super::finish::{Result, plainly, print};
+use super::finish::{Result, print, without_job};
 use super::request::{owner, request};
 use super::{release, run};
 use crate::cli::{AcquireArgs, StoreArgs};
@@ -25,10 +25,10 @@ pub fn acquire(args: AcquireArgs, outer: StoreArgs) -> Exit {
         Ok((holder, line)) if line.is_empty() => {
             process::wait_for(holder).unwrap_or(Kind::Unavailable.exit())
         }
-        Ok((_, line)) => plainly(|_| {
+        Ok((_, line)) => without_job(|_| {
             print(&line).inspect_err(|_| drop(release::by_handle(&line, StoreArgs::default())))
         }),
-        Err(error) => plainly(|_| Err(error.into())),
+        Err(error) => without_job(|_| Err(error.into())),
     }
 }
 

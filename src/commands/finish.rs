@@ -9,7 +9,7 @@ use crate::sys::signals::{self, SIGPIPE};
 pub type Result<T = Outcome> = std::result::Result<T, Outcome>;
 
 /// Runs a command that has no job.
-pub fn plainly(command: impl FnOnce(&mut Reporter) -> Result) -> Exit {
+pub fn without_job(command: impl FnOnce(&mut Reporter) -> Result) -> Exit {
     signals::ignore(SIGPIPE);
     let mut reporter = Reporter::default();
     let result = command(&mut reporter);

@@ -1,7 +1,7 @@
 //! `lockrun history`
 
 use super::finish::{Result, success};
-use super::past::{Survey, own_records, store_name};
+use super::past::{AllHistories, own_records, store_name};
 use super::with_store::{settings, target_key, with_store};
 use crate::cli::{HistoryArgs, StoreArgs};
 use crate::lock::history::{self, Depth};
@@ -21,9 +21,9 @@ pub fn history(args: HistoryArgs, outer: StoreArgs, reporter: &mut Reporter) -> 
             (vec![(key.clone(), timeline)], None)
         }
         None => {
-            let survey =
-                Survey::take(&settings, if args.json { Depth::ALL } else { Depth::RECENT })?;
-            (survey.timelines, survey.unreadable)
+            let all =
+                AllHistories::take(&settings, if args.json { Depth::ALL } else { Depth::RECENT })?;
+            (all.timelines, all.unreadable)
         }
     };
     timelines.iter_mut().for_each(|(_, timeline)| timeline.keep_since(args.since));

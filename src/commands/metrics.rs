@@ -1,13 +1,14 @@
 //! `lockrun metrics`
 
 use super::finish::{Result, success};
-use super::past::{Survey, store_name};
+use super::past::{AllHistories, store_name};
 use crate::lock::history::Depth;
 use crate::report::{self, page};
 use crate::settings::Settings;
 
 pub fn metrics(settings: &Settings) -> Result {
-    let Survey { timelines, locks, unreadable } = Survey::take(settings, Depth::RECENT)?;
+    let AllHistories { timelines, locks, unreadable } =
+        AllHistories::take(settings, Depth::RECENT)?;
     page::print(&report::metrics::text(&store_name(settings), &timelines, &locks))?;
     Ok(unreadable.unwrap_or_else(success))
 }

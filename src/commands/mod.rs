@@ -21,7 +21,7 @@ use crate::model::outcome::Kind;
 use crate::report::page;
 use crate::sys::Exit;
 use clap::Parser;
-use finish::{conclude, plainly, print, success};
+use finish::{conclude, print, success, without_job};
 use std::ffi::OsString;
 use with_store::settings;
 
@@ -30,7 +30,7 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
         match Cli::try_parse_from(&arguments) {
             Ok(cli) => cli,
             Err(error) if error.use_stderr() && check::is_called(&arguments) => {
-                return plainly(|_| check::unknown(Kind::Usage.because(cli::one_line(error))));
+                return without_job(|_| check::unknown(Kind::Usage.because(cli::one_line(error))));
             }
             Err(error) if error.use_stderr() => {
                 return conclude(
@@ -38,34 +38,40 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
                     Err(Kind::Usage.because(cli::one_line(error))),
                 );
             }
-            Err(help) => return plainly(|_| page::written(help.print()).map(|()| success())),
+            Err(help) => return without_job(|_| page::written(help.print()).map(|()| success())),
         };
     let misplaced =
         lock != LockArgs::default() || job != Default::default() || output != OutputArgs::default();
     match subcommand {
-        _ if summary => plainly(|_| print(cli::SUMMARY)),
+        _ if summary => without_job(|_| print(cli::SUMMARY)),
         None => run::run(lock, job, store, output),
-        Some(action) if misplaced => plainly(|_| {
+        Some(action) if misplaced => without_job(|_| {
             let usage =
                 Kind::Usage.because("put a subcommand before its options, and a command after --");
             if matches!(action, Action::Check(_)) { check::unknown(usage) } else { Err(usage) }
         }),
         Some(Action::Acquire(args)) => acquire::acquire(args, store),
-        Some(Action::Release(args)) => plainly(|reporter| release::release(args, store, reporter)),
-        Some(Action::Status(args)) => plainly(|reporter| status::status(args, store, reporter)),
-        Some(Action::Stop(args)) => plainly(|reporter| stop::stop(args, store, reporter)),
-        Some(Action::History(args)) => plainly(|reporter| history::history(args, store, reporter)),
-        Some(Action::Check(args)) => plainly(|_| check::check(args, store)),
-        Some(Action::Metrics(args)) => {
-            plainly(|_| metrics::metrics(&settings(args.store.or(store))?))
+        Some(Action::Release(args)) => {
+            without_job(|reporter| release::release(args, store, reporter))
         }
-        Some(Action::Forget(args)) => plainly(|reporter| forget::forget(args, store, reporter)),
-        Some(Action::Doctor(args)) => plainly(|_| doctor::doctor(&settings(args.store.or(store))?)),
-        Some(Action::Hash(HashArgs { name, store: inner, .. })) => plainly(|_| {
+        Some(Action::Status(args)) => without_job(|reporter| status::status(args, store, reporter)),
+        Some(Action::Stop(args)) => without_job(|reporter| stop::stop(args, store, reporter)),
+        Some(Action::History(args)) => {
+            without_job(|reporter| history::history(args, store, reporter))
+        }
+        Some(Action::Check(args)) => without_job(|_| check::check(args, store)),
+        Some(Action::Metrics(args)) => {
+            without_job(|_| metrics::metrics(&settings(args.store.or(store))?))
+        }
+        Some(Action::Forget(args)) => without_job(|reporter| forget::forget(args, store, reporter)),
+        Some(Action::Doctor(args)) => {
+            without_job(|_| doctor::doctor(&settings(args.store.or(store))?))
+        }
+        Some(Action::Hash(HashArgs { name, store: inner, .. })) => without_job(|_| {
             print(&format!("{}\n", Key::hash_of(settings(inner.or(store))?.key(&name)?.text())))
         }),
         Some(Action::Completions(args)) => {
-            plainly(|_| print(&cli::completions::script(args.shell)))
+            without_job(|_| print(&cli::completions::script(args.shell)))
         }
     }
 }

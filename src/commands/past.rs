@@ -10,14 +10,14 @@ use crate::store::Address;
 use crate::sys::user;
 
 /// Every key of the namespace.
-pub struct Survey {
+pub struct AllHistories {
     pub timelines: Vec<(Key, Timeline)>,
     pub locks: Vec<LockState>,
     /// How to end, once the other keys are printed, if a key's records could not be read.
     pub unreadable: Option<Outcome>,
 }
 
-impl Survey {
+impl AllHistories {
     pub fn take(settings: &Settings, depth: Depth) -> Result<Self> {
         let (namespace, limit) = (settings.namespace.as_deref(), settings.connect_timeout);
         let Overview { timelines: all, locks } =

@@ -6,7 +6,7 @@ use super::with_store::{ctrl_c, settings, with_store};
 use crate::cli::{ReleaseArgs, StoreArgs};
 use crate::job::control_socket::{Connection, Reply};
 use crate::job::handle::{Handle, Place};
-use crate::lock::fixed::{self, Lease};
+use crate::lock::fixed::{self, FixedLease};
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{self, Key, LockState};
 use crate::net::within;
@@ -25,7 +25,7 @@ pub fn release(args: ReleaseArgs, outer: StoreArgs, reporter: &mut Reporter) -> 
     reporter.name_keys(&keys);
     let owner = owner(args.owner)?
         .ok_or_else(|| Kind::Usage.because("pass --owner ID with --key, or pass a handle"))?;
-    let is_theirs = |lease: &Lease| lease.holding.info.owner.as_ref() == Some(&owner);
+    let is_theirs = |lease: &FixedLease| lease.holding.info.owner.as_ref() == Some(&owner);
     end_leases(&settings, &keys, is_theirs, |_| {
         ended(&format!("{owner} has no lease on {}", settings.address))
     })
@@ -60,7 +60,7 @@ pub fn by_handle(text: &str, store: StoreArgs) -> Result {
 
 fn through_store(handle: &Handle, place: &Place, store: StoreArgs) -> Result {
     let settings = settings(store)?;
-    let is_it = |lease: &Lease| lease.token() == handle.token;
+    let is_it = |lease: &FixedLease| lease.token() == handle.token;
     end_leases(&settings, std::slice::from_ref(&place.key), is_it, |states| {
         // On PostgreSQL, another role may see only the start of a token.
         let mut holders = states.iter().flat_map(LockState::holdings).map(|holder| &holder.info);
@@ -84,7 +84,7 @@ fn through_store(handle: &Handle, place: &Place, store: StoreArgs) -> Result {
 fn end_leases(
     settings: &Settings,
     keys: &[Key],
-    is_wanted: impl Fn(&Lease) -> bool,
+    is_wanted: impl Fn(&FixedLease) -> bool,
     if_none: impl Fn(&[LockState]) -> Outcome,
 ) -> Result {
     let limit = settings.connect_timeout;
@@ -93,7 +93,8 @@ fn end_leases(
         for key in keys {
             states.push(store.look(key, Detail::Holders).await?);
         }
-        let leases: Vec<_> = states.iter().flat_map(Lease::all_in).filter(&is_wanted).collect();
+        let leases: Vec<_> =
+            states.iter().flat_map(FixedLease::all_in).filter(&is_wanted).collect();
         model::Result::Ok((fixed::with_companions(store, &leases).await?, states))
     };
     with_store(settings, Vec::new(), ctrl_c("the lease may still end"), async |store| {

@@ -3,7 +3,7 @@
 use super::finish::{Result, success};
 use super::with_store::{ctrl_c, required_key, settings, with_store};
 use crate::cli::{StopArgs, StoreArgs};
-use crate::lock::fixed::{self, Lease};
+use crate::lock::fixed::{self, FixedLease};
 use crate::lock::stop;
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{Event, Holder, Micros, duration};
@@ -44,7 +44,7 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
         };
         let stopping = async {
             within(limit, stop::ask_to_stop(store, &key, lock.holdings())).await?;
-            let leases: Vec<_> = Lease::all_in(&lock).collect();
+            let leases: Vec<_> = FixedLease::all_in(&lock).collect();
             let leases = within(limit, fixed::with_companions(store, &leases)).await?;
             fixed::end(store, &leases, limit).await?;
             stop::stop(store, &lock, limit).await

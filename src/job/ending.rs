@@ -20,8 +20,8 @@ pub struct Ending {
     pub exit: Exit,
     pub cause: Option<Cause>,
     /// A signal asked for the end, so the job must not be started again.
-    pub signalled: bool,
-    /// The same, but it may have been a SIGHUP, which can also mean "reload".
+    pub forbids_restart: bool,
+    /// Exit 0 is no success: SIGTERM, SIGINT or SIGQUIT came at any time, or SIGHUP within the grace.
     pub was_told_to_end: bool,
     pub ran_unprotected: bool,
     pub lease: Option<Lease>,

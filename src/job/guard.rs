@@ -50,7 +50,7 @@ pub async fn run(hold: &mut Hold<'_>, socket: Option<ControlSocket>, inbox: &Inb
     }
 }
 
-async fn release(request: &Request, leases: &[fixed::Lease], client: &Client) -> Reply {
+async fn release(request: &Request, leases: &[fixed::FixedLease], client: &Client) -> Reply {
     if !client.is_trusted() {
         return Reply::Denied;
     }

@@ -157,7 +157,7 @@ impl Keeper<'_> {
         job.conclude(if outcome.kind.is_success() { Reply::Released } else { Reply::Ended });
         if self.plan.request.on_lost == OnLost::Retry
             && matches!(ending.cause, Some(Cause::Lost(_)))
-            && !ending.signalled
+            && !ending.forbids_restart
         {
             let loss = outcome.message.unwrap_or_default();
             self.inbox
@@ -199,7 +199,7 @@ impl Keeper<'_> {
         let end = JobEnd { outcome, exit, was_told_to_end, ran_unprotected, lease };
         let fatal_signal = async {
             interruption::fatal(&self.inbox).await;
-            ending.signalled = true;
+            ending.forbids_restart = true;
         };
         release::after_job(hold, end, &self.inbox, fatal_signal).await
     }

@@ -119,9 +119,9 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
             (_, Precedence::Replace) => Line::CutIn,
             _ => Line::Join,
         };
-        let (sent, ops) = (Moment::now(), self.hold.ledger.opening());
-        let riding = if self.hold.carries_ops() { &ops[..] } else { &[] };
-        let take = within(limit, self.hold.store.take(line, riding)).await?;
+        let (sent, ops) = (Moment::now(), self.hold.ledger.ops_for_take());
+        let attached = if self.hold.carries_ops() { &ops[..] } else { &[] };
+        let take = within(limit, self.hold.store.take(line, attached)).await?;
         let lease = Lease { sent, ttl: self.hold.terms().ttl };
         self.hold.lease = matches!(take, Take::Taken(_)).then_some(lease);
         let mut grant = match take {
@@ -134,11 +134,11 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
                 return self.waiting.pause(reason, at_most).await.map_or(Ok(Continue(())), refuse);
             }
         };
-        if riding.len() < ops.len() {
+        if attached.len() < ops.len() {
             let ops = Op::at_fence(&ops, grant.fence);
             grant.replies = within(limit, self.hold.store.apply(&ops)).await?.replies;
         }
-        self.hold.ledger.absorb(grant.fence, &ops, std::mem::take(&mut grant.replies))?;
+        self.hold.ledger.read_replies(grant.fence, &ops, std::mem::take(&mut grant.replies))?;
         self.start(grant, lease).await
     }
 
@@ -218,7 +218,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
         if let Some(outcome) = self.superseded().await? {
             return refuse(outcome);
         }
-        if within(limit, self.hold.stay_inside()).await? != Renewal::Held {
+        if within(limit, self.hold.renew_entries()).await? != Renewal::Held {
             return Err(owner::changed_just_now());
         }
         match within(limit, self.hold.ledger.admit(&mut *self.hold.store)).await? {
@@ -243,7 +243,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
         if let Some(span) = self.request.fixed_for {
             return within(limit, self.acquire(Some(grant), span)).await;
         }
-        let lease = self.freshen(lease).await?;
+        let lease = self.renew_if_stale(lease).await?;
         Ok(Break(Ok(Admitted { fence: grant.fence, slots: grant.slots, lease })))
     }
 
@@ -283,7 +283,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
     }
 
     /// Connecting and reading records may have used up much of a short lease.
-    async fn freshen(&mut self, lease: Lease) -> Result<Lease> {
+    async fn renew_if_stale(&mut self, lease: Lease) -> Result<Lease> {
         if self.hold.is_fresh() {
             return Ok(lease);
         }

@@ -14,12 +14,12 @@ use tokio::time::{sleep, timeout};
 
 /// A fixed lease on one key.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Lease {
+pub struct FixedLease {
     pub key: Key,
     pub holding: Holding,
 }
 
-impl Lease {
+impl FixedLease {
     pub fn all_in(state: &LockState) -> impl Iterator<Item = Self> {
         let fixed = state.holdings().filter(|holding| holding.info.fixed.is_some());
         fixed.map(|holding| Self { key: state.key.clone(), holding: holding.clone() })
@@ -78,7 +78,7 @@ impl Lease {
 
     /// Keeps the lease alive for a run for another `ttl`. A run that is not inside yet is refused
     /// once the lease has ended.
-    pub async fn stay_inside(
+    pub async fn renew_entry(
         &self,
         store: &mut dyn Store,
         run: &str,
@@ -90,7 +90,7 @@ impl Lease {
         .await
     }
 
-    pub async fn step_outside(&self, store: &mut dyn Store, run: &str) -> Result<()> {
+    pub async fn remove_entry(&self, store: &mut dyn Store, run: &str) -> Result<()> {
         self.change(store, |fixed, _| fixed.inside.remove(run).is_some()).await.map(drop)
     }
 }
@@ -108,12 +108,12 @@ pub async fn make(
     claim: &Claim,
     grant: &Grant,
     fixed: Fixed,
-) -> Result<Vec<Lease>> {
+) -> Result<Vec<FixedLease>> {
     let mut leases = Vec::new();
     for (index, key) in claim.keys.iter().enumerate() {
         let (info, slot) = (claim.info.clone(), grant.slots.get(index).copied());
         let holding = Holding { info, since: grant.fence, slot, until: None, revision: 0 };
-        let lease = Lease { key: key.clone(), holding: next_revision(holding, &fixed) };
+        let lease = FixedLease { key: key.clone(), holding: next_revision(holding, &fixed) };
         // A write whose reply was lost is refused when it is repeated.
         if !store.write_lease(key, &lease.holding).await?
             && lease.change(store, |_, _| true).await?.is_none()
@@ -126,16 +126,20 @@ pub async fn make(
 }
 
 /// These leases as they are now, with all that they have been acquired together with.
-pub async fn with_companions(store: &mut dyn Store, known: &[Lease]) -> Result<Vec<Lease>> {
+pub async fn with_companions(
+    store: &mut dyn Store,
+    known: &[FixedLease],
+) -> Result<Vec<FixedLease>> {
     let (mut leases, mut unfollowed, mut seen) = (BTreeMap::new(), known.to_vec(), BTreeSet::new());
     while let Some(lease) = unfollowed.pop() {
         let HolderInfo { fixed, owner, token, .. } = lease.holding.info;
-        let is_same =
-            |it: &Lease| it.token() == token || owner.is_some() && it.holding.info.owner == owner;
+        let is_same = |it: &FixedLease| {
+            it.token() == token || owner.is_some() && it.holding.info.owner == owner
+        };
         for key in fixed.unwrap_or_default().keys {
             if seen.insert((key.clone(), token.clone())) {
                 let state = store.look(&key, Detail::Holders).await?;
-                for found in Lease::all_in(&state).filter(is_same) {
+                for found in FixedLease::all_in(&state).filter(is_same) {
                     leases.insert((key.clone(), found.token().to_owned()), found.clone());
                     unfollowed.push(found);
                 }
@@ -146,7 +150,7 @@ pub async fn with_companions(store: &mut dyn Store, known: &[Lease]) -> Result<V
 }
 
 /// Ends the leases now, stops the runs inside them, and returns when their locks are free.
-pub async fn end(store: &mut dyn Store, leases: &[Lease], limit: Duration) -> Result<()> {
+pub async fn end(store: &mut dyn Store, leases: &[FixedLease], limit: Duration) -> Result<()> {
     let by = HolderInfo::this_process("lockrun".into(), Mode::Exclusive).signature();
     for lease in leases {
         let end_now = |fixed: &mut Fixed, now: Micros| {
@@ -157,7 +161,7 @@ pub async fn end(store: &mut dyn Store, leases: &[Lease], limit: Duration) -> Re
     }
     let began = Moment::now();
     for lease in leases {
-        while persist(limit, async || hurry(store, lease).await).await? {
+        while persist(limit, async || stop_runs_inside(store, lease).await).await? {
             stop::pause(began).await;
         }
     }
@@ -165,7 +169,7 @@ pub async fn end(store: &mut dyn Store, leases: &[Lease], limit: Duration) -> Re
 }
 
 /// Asks the runs inside an ended lease to stop, and says whether its lock is still held.
-async fn hurry(store: &mut dyn Store, lease: &Lease) -> Result<bool> {
+async fn stop_runs_inside(store: &mut dyn Store, lease: &FixedLease) -> Result<bool> {
     let state = store.look(&lease.key, Detail::Holders).await?;
     // A guard that has yet to notice may show only the start of its token.
     let is_held = state.holdings().any(|holder| lease.token().starts_with(&holder.info.token));
@@ -178,7 +182,7 @@ async fn hurry(store: &mut dyn Store, lease: &Lease) -> Result<bool> {
 }
 
 /// Keeps other software out of the leases' locks, and returns when they have all ended.
-pub async fn guard(store: &mut dyn Store, claim: &Claim, leases: &[Lease]) {
+pub async fn guard(store: &mut dyn Store, claim: &Claim, leases: &[FixedLease]) {
     let slot_on = |key: &Key| leases.iter().find(|lease| lease.key == *key)?.holding.slot;
     let slots: Vec<_> = claim.keys.iter().filter_map(slot_on).collect();
     let limit = claim.connect_timeout;
@@ -204,17 +208,17 @@ pub async fn guard(store: &mut dyn Store, claim: &Claim, leases: &[Lease]) {
     }
 }
 
-async fn time_left(store: &mut dyn Store, leases: &[Lease]) -> Result<Option<Duration>> {
+async fn time_left(store: &mut dyn Store, leases: &[FixedLease]) -> Result<Option<Duration>> {
     for lease in leases {
         let state = store.look(&lease.key, Detail::Holders).await?;
-        if let Some(current) = Lease::all_in(&state).find(|it| it.token() == lease.token()) {
+        if let Some(current) = FixedLease::all_in(&state).find(|it| it.token() == lease.token()) {
             return Ok(current.holding.until.map(|until| until.since(state.now)));
         }
     }
     Ok(None)
 }
 
-fn planned_span(leases: &[Lease]) -> Duration {
-    let span = |Lease { holding, .. }: &Lease| Some(holding.until?.since(holding.since));
+fn planned_span(leases: &[FixedLease]) -> Duration {
+    let span = |FixedLease { holding, .. }: &FixedLease| Some(holding.until?.since(holding.since));
     leases.iter().filter_map(span).max().unwrap_or_default()
 }

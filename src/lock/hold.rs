@@ -23,7 +23,7 @@ pub struct Hold<'a> {
     /// The request's keys that an enclosing lockrun holds, each with that lockrun's token.
     pub nested: Vec<(Key, String)>,
     /// The owner's leases on the request's keys, or after `acquire --for`, all of its leases.
-    pub leases: Vec<fixed::Lease>,
+    pub leases: Vec<fixed::FixedLease>,
     /// For each key that is held for us, the lock inside that hold.
     inner_locks: BTreeMap<Key, Key>,
     pub(super) ledger: Ledger<'a>,
@@ -49,7 +49,11 @@ impl<'a> Hold<'a> {
     }
 
     /// Starts again with these as the owner's leases.
-    pub(super) async fn switch_to(&mut self, leases: Vec<fixed::Lease>, observer: &dyn Observer) {
+    pub(super) async fn switch_to(
+        &mut self,
+        leases: Vec<fixed::FixedLease>,
+        observer: &dyn Observer,
+    ) {
         leave(&mut *self.store, RELEASE_TIMEOUT).await;
         self.leases = leases;
         self.open_for_present_keys(observer);
@@ -87,7 +91,7 @@ impl<'a> Hold<'a> {
     }
 
     /// The fixed leases that this run is inside.
-    pub fn entered(&self) -> &[fixed::Lease] {
+    pub fn entered(&self) -> &[fixed::FixedLease] {
         if self.request.fixed_for.is_some() { &[] } else { &self.leases }
     }
 
@@ -96,7 +100,7 @@ impl<'a> Hold<'a> {
         self.inner_locks.get(key).unwrap_or(key).clone()
     }
 
-    /// Ops can ride on a take or a release only if they are about the keys that it is for.
+    /// Ops can be sent with a take or a release only if they are about the keys that it is for.
     pub(super) fn carries_ops(&self) -> bool {
         self.claim.keys == self.request.claim.keys
     }
@@ -116,8 +120,8 @@ impl<'a> Hold<'a> {
 
     pub(super) async fn renew(&mut self) -> Result<Renewal> {
         match self.store.renew().await? {
-            Renewal::Held => self.stay_inside().await,
-            Renewal::StopRequested(by) => Ok(match self.stay_inside().await? {
+            Renewal::Held => self.renew_entries().await,
+            Renewal::StopRequested(by) => Ok(match self.renew_entries().await? {
                 Renewal::Held => Renewal::StopRequested(by),
                 other => other,
             }),
@@ -126,11 +130,11 @@ impl<'a> Hold<'a> {
     }
 
     /// Enters the fixed leases, or renews our entry in them.
-    pub(super) async fn stay_inside(&mut self) -> Result<Renewal> {
+    pub(super) async fn renew_entries(&mut self) -> Result<Renewal> {
         let (mut renewal, ttl) = (Renewal::Held, self.store.terms().ttl);
         for lease in self.entered().to_vec() {
             let Some(fixed) =
-                lease.stay_inside(&mut *self.store, &self.claim.info.token, ttl).await?
+                lease.renew_entry(&mut *self.store, &self.claim.info.token, ttl).await?
             else {
                 let is_free =
                     self.store.look(&lease.key, Detail::Holders).await?.holders.is_empty();
@@ -157,7 +161,7 @@ impl<'a> Hold<'a> {
             return Ok(Release::Conflict);
         }
         for lease in self.entered().to_vec() {
-            lease.step_outside(&mut *self.store, &self.claim.info.token).await?;
+            lease.remove_entry(&mut *self.store, &self.claim.info.token).await?;
         }
         Ok(self.store.release(&[]).await?.with_replies(replies))
     }

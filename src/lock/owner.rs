@@ -1,6 +1,6 @@
 //! Finding an owner's fixed leases, so that a run can enter them or `acquire` can lengthen them.
 
-use super::fixed::{self, Lease};
+use super::fixed::{self, FixedLease};
 use super::hold::Hold;
 use super::observer::Observer;
 use super::release;
@@ -19,10 +19,11 @@ pub async fn find_leases(hold: &mut Hold<'_>, observer: &dyn Observer) -> Result
     for key in &request.claim.keys {
         // A job that runs inside its owner's lease may lengthen that lease.
         if request.fixed_for.is_some() || hold.nested.iter().all(|(nested, _)| nested != key) {
-            leases.extend(Lease::of_owner(&hold.store.look(key, Detail::Holders).await?, owner));
+            leases
+                .extend(FixedLease::of_owner(&hold.store.look(key, Detail::Holders).await?, owner));
         }
     }
-    for Lease { key, holding } in &leases {
+    for FixedLease { key, holding } in &leases {
         let (theirs, ours) = (holding.info.mode, request.claim.info.mode);
         let fits = match request.fixed_for {
             Some(_) => discriminant(&theirs) == discriminant(&ours),
@@ -39,7 +40,7 @@ pub async fn find_leases(hold: &mut Hold<'_>, observer: &dyn Observer) -> Result
             "the lease of {owner} on {key} has {misfit}; ask for the same mode, or release it first"
         ))));
     }
-    let identity = |lease: &Lease| (lease.key.clone(), lease.token().to_owned());
+    let identity = |lease: &FixedLease| (lease.key.clone(), lease.token().to_owned());
     if !leases.iter().map(identity).eq(hold.leases.iter().map(identity)) {
         release::without_job(hold, None, observer).await;
         hold.nested.retain(|(key, _)| leases.iter().all(|lease| lease.key != *key));

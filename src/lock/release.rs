@@ -47,12 +47,12 @@ pub async fn without_job(hold: &mut Hold<'_>, outcome: Option<Kind>, observer: &
     warn(observer, outcome.and_then(|_| hold.ledger.history_warning()));
 }
 
-/// Keeps trying a store that is down for as long as the lease lasts, or until `impatience` completes.
+/// Keeps trying a store that is down for as long as the lease lasts, or until `fatal_signal` completes.
 pub async fn after_job(
     hold: &mut Hold<'_>,
     end: JobEnd,
     observer: &dyn Observer,
-    impatience: impl Future<Output = ()>,
+    fatal_signal: impl Future<Output = ()>,
 ) -> Outcome {
     let (request, kind, tenure) = (hold.request, end.outcome.kind, hold.terms().tenure);
     let has_succeeded = kind.is_success() && !end.was_told_to_end;
@@ -68,7 +68,7 @@ pub async fn after_job(
         false => lease_left.clamp(RELEASE_TIMEOUT, LONGEST_PLAIN_RELEASE),
     };
     let give_up = async {
-        impatience.await;
+        fatal_signal.await;
         sleep(RELEASE_TIMEOUT).await;
     };
     let released = tokio::select! {
@@ -142,7 +142,7 @@ async fn release(
         if !hold.is_fresh() {
             hold.ledger.drop_undos();
         }
-        let ops = match hold.ledger.closing(outcome, progress) {
+        let ops = match hold.ledger.ops_for_release(outcome, progress) {
             Ok(ops) if unrecorded.is_none() => ops,
             other => {
                 unrecorded = unrecorded.or(other.err());
@@ -150,7 +150,7 @@ async fn release(
             }
         };
         if let Release::Done { lost, replies } = hold.release(&ops).await? {
-            let unrecorded = hold.ledger.review(&ops, replies).err().or(unrecorded);
+            let unrecorded = hold.ledger.read_release_replies(&ops, replies).err().or(unrecorded);
             return Ok(Released { lost, unrecorded });
         }
         if renewed.elapsed() > hold.terms().ttl / 8 {

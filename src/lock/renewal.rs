@@ -43,7 +43,7 @@ pub async fn keep(hold: &mut Hold<'_>, mut lease: Lease, report: impl Fn(Report)
         let news = tokio::select! {
             biased;
             news = hold.store.watch() => news,
-            () = sleep(due.remaining()) => News::Doubt,
+            () = sleep(due.remaining()) => News::RenewNow,
         };
         let attempt = Lease { sent: Moment::now(), ..lease };
         let has_expired = hold.terms().tenure != Tenure::Process && attempt.sent > lease.kill_at();
@@ -53,10 +53,12 @@ pub async fn keep(hold: &mut Hold<'_>, mut lease: Lease, report: impl Fn(Report)
                 continue;
             }
             News::Dropped => Ok(Renewal::Dropped),
-            News::Doubt if hold.request.on_lost == OnLost::Continue && (is_lost || has_expired) => {
+            News::RenewNow
+                if hold.request.on_lost == OnLost::Continue && (is_lost || has_expired) =>
+            {
                 within(limit, take_back(hold)).await
             }
-            News::Doubt => within(limit, hold.renew()).await,
+            News::RenewNow => within(limit, hold.renew()).await,
         };
         match answer {
             Ok(Renewal::Dropped) => {
@@ -100,7 +102,7 @@ pub async fn keep(hold: &mut Hold<'_>, mut lease: Lease, report: impl Fn(Report)
 /// For `--on-lost continue`.
 async fn take_back(hold: &mut Hold<'_>) -> Result<Renewal> {
     Ok(match hold.store.take(Line::StayOut, &[]).await? {
-        Take::Taken(_) => match hold.stay_inside().await? {
+        Take::Taken(_) => match hold.renew_entries().await? {
             Renewal::Held => Renewal::Retaken("the lock had ended".into()),
             other => other,
         },

@@ -129,7 +129,7 @@ async fn run(request: Request, length: Duration, exit: Exit) -> Ran {
     Ran { kind, span, slots: admitted.slots }
 }
 
-async fn acquire(request: &Request) -> Vec<fixed::Lease> {
+async fn acquire(request: &Request) -> Vec<fixed::FixedLease> {
     let mut hold = Hold::new(request, Vec::new(), &Silent);
     let admitted = Admission::new(&mut hold, &Silent, Moment::now()).run().await;
     admitted.unwrap_or_else(|outcome| panic!("{outcome:?}"));

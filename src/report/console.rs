@@ -7,7 +7,7 @@ use std::time::Duration;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// How long lockrun stays, once the lock is released, for a stderr that nobody reads.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 enum Task {
     Print(String),
@@ -36,7 +36,7 @@ impl Console {
         if self.0.is_some() {
             let (done, flushed) = mpsc::channel();
             self.flush_then(move || _ = done.send(()));
-            let _ = flushed.recv_timeout(LAST_WORDS);
+            let _ = flushed.recv_timeout(LONGEST_FLUSH);
         }
     }
 

@@ -144,7 +144,7 @@ impl Decider {
         (!undecided && (self.all_gone || leaves_daemons)).then(|| Ending {
             exit,
             cause: self.cause.clone(),
-            signalled: self.is_asked_to_end(now)
+            forbids_restart: self.is_asked_to_end(now)
                 && self.end_asked.is_some_and(|(signal, _)| signal != SIGHUP),
             was_told_to_end: self.is_asked_to_end(now)
                 || self.end_asked.is_some_and(|(signal, _)| signal != SIGHUP),
@@ -193,7 +193,7 @@ impl Decider {
                     self.kill(now);
                 }
             }
-            // Any grace would be spent beside the other's job.
+            // Another job already runs under this lock, so ours gets no grace.
             Report::Overtaken(reason) => {
                 self.on_lost(now, reason);
                 if self.rules.on_lost != OnLost::Continue {

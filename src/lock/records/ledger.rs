@@ -1,6 +1,6 @@
-//! One run's dealings with its records, as ops that ride on its take and its release.
+//! One run's dealings with its records, as ops that are sent with its take and its release.
 //!
-//! The order is `opening` and `absorb`, then `admit`, then `closing` and `review`. Each step may be
+//! The order is `ops_for_take` and `read_replies`, then `admit`, then `ops_for_release` and `read_release_replies`. Each step may be
 //! repeated after a lost reply, and still counts the run once.
 
 use super::format::{decode, encode, text_of};
@@ -89,7 +89,7 @@ impl<'a> Ledger<'a> {
 
     /// The ops for the take. With several keys, one may be granted long before the rest, so the
     /// start is announced afterwards.
-    pub fn opening(&self) -> Vec<Op> {
+    pub fn ops_for_take(&self) -> Vec<Op> {
         let mut ops = self.reads();
         if self.keys.len() == 1 {
             ops.extend(self.announcement(None));
@@ -99,7 +99,7 @@ impl<'a> Ledger<'a> {
 
     /// Takes in the replies to `ops`, which were applied under a lock granted at `fence`. False if
     /// one of them found a record changed.
-    pub fn absorb(
+    pub fn read_replies(
         &mut self,
         fence: Micros,
         ops: &[Op],
@@ -112,7 +112,7 @@ impl<'a> Ledger<'a> {
         self.is_announced |= ops.iter().any(|op| HistoryWriter::owns(op) || is_reset(op));
         let (mut all_applied, mut failure) = (true, None);
         for (op, reply) in ops.iter().zip(replies) {
-            match self.absorb_one(op, reply) {
+            match self.read_reply(op, reply) {
                 Ok(applied) => all_applied &= applied,
                 Err(error) => failure = failure.or(Some(error)),
             }
@@ -150,7 +150,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// The ops for the release. `outcome` is `None` for a run that is only going back to wait.
-    pub fn closing(&self, outcome: Option<Kind>, progress: Progress) -> Result<Vec<Op>> {
+    pub fn ops_for_release(&self, outcome: Option<Kind>, progress: Progress) -> Result<Vec<Op>> {
         let mut ops = Vec::new();
         if matches!(progress, Progress::NotStarted | Progress::FailedToStart) {
             ops.extend(self.undos.iter().map(|((key, kind), Undo { before, ours })| {
@@ -182,9 +182,9 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Takes in the replies to `closing`, and fails if a record could not be written.
-    pub fn review(&mut self, ops: &[Op], replies: Vec<Result<Reply>>) -> Result<()> {
-        ops.iter().zip(replies).try_for_each(|(op, reply)| self.absorb_one(op, reply).map(drop))?;
+    /// Takes in the replies to `ops_for_release`, and fails if a record could not be written.
+    pub fn read_release_replies(&mut self, ops: &[Op], replies: Vec<Result<Reply>>) -> Result<()> {
+        ops.iter().zip(replies).try_for_each(|(op, reply)| self.read_reply(op, reply).map(drop))?;
         self.drop_undos();
         self.rate_stamps.clear();
         Ok(())
@@ -220,10 +220,10 @@ impl<'a> Ledger<'a> {
             return Ok((true, fence));
         }
         let applied = store.apply(ops).await?;
-        Ok((self.absorb(fence, ops, applied.replies)?, applied.now))
+        Ok((self.read_replies(fence, ops, applied.replies)?, applied.now))
     }
 
-    fn absorb_one(&mut self, op: &Op, reply: Result<Reply>) -> Result<bool> {
+    fn read_reply(&mut self, op: &Op, reply: Result<Reply>) -> Result<bool> {
         if let (true, Some(history)) = (HistoryWriter::owns(op), &mut self.history) {
             history.note_failure(reply.err());
             return Ok(true);

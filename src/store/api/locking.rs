@@ -97,7 +97,7 @@ pub enum Renewal {
 /// Something that a holder learns between renewals.
 pub enum News {
     /// Something may have changed, and a renewal will tell.
-    Doubt,
+    RenewNow,
     StopRequested(String),
     /// Other software is no longer kept out, so the job must not run until a renewal succeeds.
     Dropped,

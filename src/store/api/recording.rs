@@ -1,6 +1,6 @@
 //! What is remembered about a key: records, each replaced whole, and logs of entries.
 //!
-//! A store never looks into the text. Ops need no lock, and may also ride on a take or a release.
+//! A store never looks into the text. Ops need no lock, and may be sent with a take or a release.
 
 use crate::model::{Key, Micros, Result};
 use async_trait::async_trait;

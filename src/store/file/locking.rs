@@ -91,7 +91,7 @@ impl Locking for FileStore {
             // A wakeup sent before we listened is lost, so the caller must renew once to check.
             None => self.wakeup = Some(Wakeup::listen(&self.claim.info.token)),
         }
-        News::Doubt
+        News::RenewNow
     }
 
     async fn release(&mut self, ops: &[Op]) -> Result<Release> {

@@ -6,7 +6,7 @@
 use super::connection::Connection;
 use super::rows::Rows;
 use super::session::{self, Backend};
-use super::sql::TRACE;
+use super::sql::WRITE_MARKER;
 use super::target::Target;
 use crate::model::{Error, Result};
 use std::time::Duration;
@@ -40,7 +40,7 @@ impl Barrier {
             None => Box::pin(Connection::open(target, limit, host)).await?,
         };
         let sql = format!(
-            "{}; {} {}; {WRITE}; SELECT {TRACE} AS trace; COMMIT",
+            "{}; {} {}; {WRITE}; SELECT {WRITE_MARKER} AS write_marker; COMMIT",
             self.comment,
             session::begin(),
             self.cancellation().unwrap_or_default()
@@ -48,9 +48,9 @@ impl Barrier {
         self.may_be_stuck = true;
         let rows = Rows(connection.query(&sql).await?);
         self.may_be_stuck = false;
-        // A trace begins with the time at which its server started.
-        if rows.one("trace")?.text(0).rsplit_once(' ').map(|(start, _)| start)
-            != after.trace.rsplit_once(' ').map(|(start, _)| start)
+        // A write marker begins with the time at which its server started.
+        if rows.one("write_marker")?.text(0).rsplit_once(' ').map(|(start, _)| start)
+            != after.write_marker.rsplit_once(' ').map(|(start, _)| start)
         {
             return Err(Error::broken("the URL now leads to another server"));
         }

@@ -57,7 +57,7 @@ pub struct Client {
     /// Which of the target's hosts was last the primary.
     host: usize,
     /// A session that broke on our side may live on at the server, with our locks.
-    may_have_ghost: bool,
+    may_have_stale_session: bool,
     /// A call that changes `progress` is under way, or was dropped.
     is_changing: bool,
 }
@@ -77,7 +77,7 @@ impl Client {
             id,
             session: None,
             host: 0,
-            may_have_ghost: false,
+            may_have_stale_session: false,
             is_changing: false,
         }
     }
@@ -112,7 +112,7 @@ impl Client {
     }
 
     pub fn abandon(&mut self) {
-        self.may_have_ghost |= self.session.take().is_some();
+        self.may_have_stale_session |= self.session.take().is_some();
         (self.progress, self.is_changing) = (Progress::default(), false);
         self.barrier.disconnect();
     }
@@ -120,7 +120,7 @@ impl Client {
     /// Goes on with a connection to a server that does not have our session.
     pub fn adopt(&mut self, connection: Connection) {
         self.abandon();
-        (self.host, self.may_have_ghost) = (connection.host, false);
+        (self.host, self.may_have_stale_session) = (connection.host, false);
         self.session = Some(Session::new(connection, self.scope));
     }
 
@@ -149,11 +149,11 @@ impl Client {
         let opening = Connection::open(&self.target, self.claim.connect_timeout, self.host);
         let mut session = Session::new(Box::pin(opening).await?, self.scope);
         self.host = session.connection.host;
-        if self.may_have_ghost {
+        if self.may_have_stale_session {
             let envelope = self.envelope(self.claim.ttl);
             end_sessions(&mut session, &envelope, &label::client_mark(&self.id)).await?;
         }
-        (self.session, self.may_have_ghost) = (Some(session), false);
+        (self.session, self.may_have_stale_session) = (Some(session), false);
         Ok(())
     }
 

@@ -1,13 +1,13 @@
 //! Keeping keys that were granted, and getting them back when their session has gone.
 //!
 //! Nobody can have come between if our leases are still live, if the server has admitted no
-//! newcomer yet, or if no transaction has written. Other software shows in neither leases nor
-//! transactions, and a raw key is there to be shared with it, so for those only the second counts.
+//! newcomer yet, or if no transaction has written. For a raw key, only the pause for newcomers is
+//! proof, because other software writes no lease and need not write a transaction.
 
 use super::client::{Client, Progress};
 use super::rows::Rows;
 use super::schema::{self, Leases, Schema};
-use super::sql::{self, NOW, TRACE};
+use super::sql::{self, NOW, WRITE_MARKER};
 use super::{leases, pause, probe, stopping};
 use crate::model::{Key, Micros, Result};
 use crate::store::api::{News, Renewal};
@@ -31,7 +31,7 @@ pub enum Standing {
     Lost,
 }
 
-pub struct Hold {
+pub struct GrantedKeys {
     pub standing: Standing,
     /// When our leases end, by the server's clock, if we have any.
     pub leases_end: Option<Micros>,
@@ -41,12 +41,12 @@ pub struct Hold {
     pub has_gap: bool,
     fence: Micros,
     slots: Vec<u16>,
-    /// `sql::TRACE` when we last knew that we had the locks.
-    trace: String,
+    /// `sql::WRITE_MARKER` when we last knew that we had the locks.
+    write_marker: String,
     wakeup: Option<Wakeup>,
 }
 
-impl Hold {
+impl GrantedKeys {
     /// For a client that has just been granted its keys.
     pub fn new(client: &Client, fence: Micros) -> Self {
         Self {
@@ -56,7 +56,7 @@ impl Hold {
             has_gap: false,
             fence,
             slots: client.progress.slots.clone(),
-            trace: client.backend().trace,
+            write_marker: client.backend().write_marker,
             wakeup: None,
         }
     }
@@ -77,7 +77,7 @@ impl Hold {
         if client.holds_all() {
             tokio::select! {
                 biased;
-                beat = self.heartbeat(client) => result = beat,
+                renewal = self.send_renewal(client) => result = renewal,
                 connection = session_gone => client.adopt(connection),
             }
         }
@@ -97,12 +97,12 @@ impl Hold {
             // The first renewal leaves the line, and dates the label for those who have no lease to read.
             let has_work = self.leases_end.is_none() || client.progress.spent_ticket.is_some();
             if self.standing == Standing::Fresh && has_work {
-                return News::Doubt;
+                return News::RenewNow;
             }
             tokio::select! {
                 biased;
                 () = client.disconnected() => {}
-                () = wakeup.received() => return News::Doubt,
+                () = wakeup.received() => return News::RenewNow,
             }
         }
         client.abandon();
@@ -110,12 +110,12 @@ impl Hold {
         News::Dropped
     }
 
-    async fn heartbeat(&mut self, client: &mut Client) -> Result<Renewal> {
+    async fn send_renewal(&mut self, client: &mut Client) -> Result<Renewal> {
         let renewals =
             (0..client.claim.keys.len()).map(|index| (index, leases::renew(client, index)));
         let renew = sql::first_false(renewals);
-        let beat = format!(
-            "{}; {}; SELECT {NOW} AS beat, {renew}, {}",
+        let renewal = format!(
+            "{}; {}; SELECT {NOW} AS renewal, {renew}, {}",
             client.leave_spent_place(),
             schema::inspect(),
             stopping::may_go_on(client)
@@ -123,15 +123,15 @@ impl Hold {
         // Even if no answer comes, the table may have appeared since the take, and been written.
         client.may_have_leases |= self.standing != Standing::Fresh;
         self.standing = Standing::Held;
-        let rows = client.exchange(client.claim.ttl, &beat).await?;
+        let rows = client.exchange(client.claim.ttl, &renewal).await?;
         let (answer, has_leases) =
-            (rows.one("beat")?, Schema::read(&rows)?.leases == Leases::Usable);
+            (rows.one("renewal")?, Schema::read(&rows)?.leases == Leases::Usable);
         client.may_have_leases = has_leases;
         if !answer.text(1).is_empty() {
             return Ok(self.lose(client).await);
         }
         self.leases_end = has_leases.then(|| answer.time(0) + client.claim.ttl);
-        self.trace = client.backend().trace;
+        self.write_marker = client.backend().write_marker;
         client.replicate().await?;
         if std::mem::take(&mut self.has_gap) {
             let cause = "PostgreSQL closed the connection, and another job may have had the lock";
@@ -183,7 +183,8 @@ impl Hold {
             && self.leases_end.is_some_and(|end| answer.time(3) < end);
         let only_names = keys.iter().all(|key| matches!(key, Key::Name(_)));
         Ok(is_paused
-            || only_names && (leases_are_live || were_released || answer.text(2) == self.trace))
+            || only_names
+                && (leases_are_live || were_released || answer.text(2) == self.write_marker))
     }
 
     async fn lose(&mut self, client: &mut Client) -> Renewal {
@@ -203,10 +204,10 @@ impl Hold {
     }
 }
 
-/// Answers `evidence`, for `Hold::nobody_came_between`.
+/// Answers `evidence`, for `GrantedKeys::nobody_came_between`.
 pub fn evidence(client: &Client) -> String {
     format!(
-        "{}; SELECT {} AS evidence, {}, {TRACE}, {NOW}, {}",
+        "{}; SELECT {} AS evidence, {}, {WRITE_MARKER}, {NOW}, {}",
         schema::inspect(),
         leases::are_live(&client.claim, &client.claim.keys),
         pause::reason(client),

@@ -1,7 +1,7 @@
 //! Giving keys up: ops and the end of the leases are committed, and then the advisory locks go.
 
 use super::client::Client;
-use super::holding::{self, Hold, Standing};
+use super::holding::{self, GrantedKeys, Standing};
 use super::records::{self, OnConflict, Records};
 use super::rows::Rows;
 use super::session::Commit;
@@ -22,7 +22,7 @@ impl Releaser {
     pub async fn release(
         &mut self,
         client: &mut Client,
-        hold: &mut Option<Hold>,
+        hold: &mut Option<GrantedKeys>,
         records: &mut Records,
         ops: &[Op],
     ) -> Result<Release> {
@@ -66,7 +66,7 @@ impl Releaser {
 }
 
 /// For a hold whose session has gone.
-async fn has_lasted(client: &mut Client, hold: &Hold) -> Result<bool> {
+async fn has_lasted(client: &mut Client, hold: &GrantedKeys) -> Result<bool> {
     if hold.standing == Standing::Lost || hold.has_gap {
         return Ok(false);
     }

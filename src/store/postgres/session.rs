@@ -9,7 +9,7 @@
 
 use super::connection::Connection;
 use super::rows::{Row, Rows};
-use super::sql::TRACE;
+use super::sql::WRITE_MARKER;
 use crate::model::Result;
 use std::time::Duration;
 
@@ -57,8 +57,8 @@ pub struct Envelope {
 #[derive(Clone, Default)]
 pub struct Backend {
     pub pid: i32,
-    /// `sql::TRACE`
-    pub trace: String,
+    /// `sql::WRITE_MARKER`
+    pub write_marker: String,
     /// This role's ordinary commits wait for a standby.
     pub is_synchronous: bool,
 }
@@ -66,7 +66,7 @@ pub struct Backend {
 impl Backend {
     fn columns() -> String {
         format!(
-            "pg_backend_pid() AS backend, {TRACE}, \
+            "pg_backend_pid() AS backend, {WRITE_MARKER}, \
              current_setting('synchronous_standby_names'), current_setting('synchronous_commit')"
         )
     }
@@ -74,7 +74,7 @@ impl Backend {
     fn read(row: Row) -> Self {
         Self {
             pid: row.number(0).unwrap_or(0),
-            trace: row.text(1).to_owned(),
+            write_marker: row.text(1).to_owned(),
             is_synchronous: !row.text(2).is_empty() && !["off", "local"].contains(&row.text(3)),
         }
     }
@@ -93,17 +93,17 @@ pub struct Session {
     pub backend: Backend,
     scope: Scope,
     in_transaction: bool,
-    is_ruined: bool,
+    is_state_unknown: bool,
 }
 
 impl Session {
     pub fn new(connection: Connection, scope: Scope) -> Self {
         let backend = Backend::default();
-        Self { connection, backend, scope, in_transaction: false, is_ruined: false }
+        Self { connection, backend, scope, in_transaction: false, is_state_unknown: false }
     }
 
     pub fn is_usable(&self) -> bool {
-        !self.is_ruined && !self.connection.driver.is_closed()
+        !self.is_state_unknown && !self.connection.driver.is_closed()
     }
 
     /// Commits `body` and runs `after`, in one round trip. If `body` fails, its writes are undone
@@ -139,9 +139,9 @@ impl Session {
             Backend::columns()
         );
         // If this call is dropped, the server ends the transaction or fails it. We cannot tell which.
-        self.is_ruined = true;
+        self.is_state_unknown = true;
         let rows = self.run(envelope, "", body, &ending).await?;
-        (self.in_transaction, self.is_ruined) = (false, false);
+        (self.in_transaction, self.is_state_unknown) = (false, false);
         Ok(rows)
     }
 
@@ -149,7 +149,7 @@ impl Session {
     pub async fn finish(&mut self) -> Result<()> {
         if std::mem::take(&mut self.in_transaction) {
             let unlock = self.connection.query("SELECT pg_advisory_unlock_all(); COMMIT").await;
-            unlock.inspect_err(|_| self.is_ruined = true)?;
+            unlock.inspect_err(|_| self.is_state_unknown = true)?;
         }
         Ok(())
     }
@@ -165,9 +165,9 @@ impl Session {
             format!("{}; {start} SAVEPOINT lockrun; {body}; RELEASE lockrun; {ending}", to.comment);
         let result = self.connection.query(&sql).await;
         if result.is_err() {
-            self.is_ruined = true;
+            self.is_state_unknown = true;
             let undo = format!("{}; ROLLBACK TO lockrun", to.comment);
-            self.is_ruined = self.connection.query(&undo).await.is_err();
+            self.is_state_unknown = self.connection.query(&undo).await.is_err();
         }
         let rows = Rows(result?);
         self.backend = Backend::read(rows.one("backend")?);

@@ -17,7 +17,7 @@ pub use postgres_protocol::escape::escape_literal as literal;
 pub const NOW: &str = "encode(timestamptz_send(clock_timestamp()), 'hex')";
 
 /// Changes whenever a transaction that has an ID ends, as that of every lockrun taking a lock does.
-pub const TRACE: &str = "concat(timestamptz_send(pg_postmaster_start_time()), ' ', txid_snapshot_xmax(txid_current_snapshot()))";
+pub const WRITE_MARKER: &str = "concat(timestamptz_send(pg_postmaster_start_time()), ' ', txid_snapshot_xmax(txid_current_snapshot()))";
 
 /// A pooler logs in under its own name, and sets ours afterwards.
 pub const IS_POOLED: &str =

@@ -31,7 +31,7 @@ pub struct Snapshot {
     leases: BTreeMap<LockId, Vec<LeaseRow>>,
     now: Micros,
     /// A session was between two transactions, when its label is off.
-    is_blurred: bool,
+    has_unlabelled_session: bool,
 }
 
 impl Snapshot {
@@ -44,7 +44,7 @@ impl Snapshot {
             Schema::read(&rows)?.check_leases_are_visible(client.target.role())?;
             let snapshot = Self::read(&rows)?;
             looks += 1;
-            if !snapshot.is_blurred || looks == 3 {
+            if !snapshot.has_unlabelled_session || looks == 3 {
                 return Ok(snapshot);
             }
         }
@@ -73,7 +73,7 @@ impl Snapshot {
                     snapshot.sessions.insert(pid, Session { label, idle_since });
                 }
                 None => {
-                    snapshot.is_blurred |=
+                    snapshot.has_unlabelled_session |=
                         snapshot.locks.values().flatten().any(|it| it.pid == pid);
                 }
             }

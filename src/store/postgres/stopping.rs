@@ -13,7 +13,7 @@ use crate::store::wakeup::{self, Wakeup};
 use std::time::Duration;
 
 /// How long the lock stays ours after an eviction.
-const LINGER: Duration = Duration::from_millis(250);
+const EVICTION_HOLD: Duration = Duration::from_millis(250);
 
 fn request_id(key: &Key, holder: &HolderInfo) -> LockId {
     let HolderInfo { token, pid, .. } = holder;
@@ -67,14 +67,17 @@ pub async fn stop_request(client: &mut Client) -> Result<Option<String>> {
     if rows.one("may_go_on")?.is_true(0) { Ok(None) } else { requester(client).await }
 }
 
-/// The holder will try to get its lock back. It must find a trace, no lease, and the lock taken.
+/// Ends the holders' sessions. So that they cannot take the lock back, this also ends their leases,
+/// moves the write marker, and holds the lock for a moment.
 pub async fn evict(client: &mut Client, state: &LockState) -> Result<()> {
     let lock = Lock { id: LockId::of(&state.key), mode: Mode::Exclusive };
     leases::evict(client, &state.key, state.now).await?;
     client.ask("SELECT txid_current()").await?;
     let holders = advisory::locks(&format!("{} AND granted", lock.id.condition()));
-    let evict =
-        format!("SELECT pg_terminate_backend(pid) FROM {holders}; {}", lock.wait_for_lock(LINGER));
+    let evict = format!(
+        "SELECT pg_terminate_backend(pid) FROM {holders}; {}",
+        lock.wait_for_lock(EVICTION_HOLD)
+    );
     let rows = client.ask(&evict).await.map_err(|error| {
         let advice = "--force needs the holder's role or pg_signal_backend";
         Error::new(error.kind, format!("{error}; {advice}"))
@@ -82,7 +85,7 @@ pub async fn evict(client: &mut Client, state: &LockState) -> Result<()> {
     // A renewal may have put a lease back before its session was ended.
     leases::evict(client, &state.key, state.now).await?;
     if rows.one("waited")?.is_true(0) {
-        tokio::time::sleep(LINGER).await;
+        tokio::time::sleep(EVICTION_HOLD).await;
     }
     client.finish().await?;
     client.replicate().await

@@ -1,7 +1,7 @@
 //! The four traits, each call handed to the file that does the work.
 
 use super::client::Client;
-use super::holding::Hold;
+use super::holding::GrantedKeys;
 use super::records::{self, Records};
 use super::releasing::{self, Releaser};
 use super::session::Scope;
@@ -24,7 +24,7 @@ pub struct PostgresStore {
     records: Records,
     waiter: Waiter,
     /// From when every key is granted until the release.
-    hold: Option<Hold>,
+    hold: Option<GrantedKeys>,
     releaser: Releaser,
     is_guard: bool,
 }
@@ -53,7 +53,7 @@ impl Locking for PostgresStore {
         if let Take::Taken(grant) = &take {
             self.client.replicate().await?;
             (self.hold, self.releaser) =
-                (Some(Hold::new(&self.client, grant.fence)), Releaser::default());
+                (Some(GrantedKeys::new(&self.client, grant.fence)), Releaser::default());
         }
         Ok(take)
     }

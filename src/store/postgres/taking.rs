@@ -32,25 +32,29 @@ async fn attempt(
     ops: &[Op],
 ) -> Result<Take> {
     let (locks, held, place) = (client.locks(), client.progress.held, client.progress.place);
-    // Otherwise we may still be waiting afterwards, and whoever is in line gets a waiter's lease.
-    let is_sure = place.is_none_or(|place| place.has_lock);
+    // If this take may leave us in line, it also cuts the session's timeout to `WAITER_LEASE`.
+    let expects_grant = place.is_none_or(|place| place.has_lock);
     // Leaving the line wakes the next waiter. If it cannot get in anyway, the job starts first.
-    let lingers = is_sure && locks.len() == held + 1 && client.claim.info.mode == Mode::Exclusive;
+    let leaves_line_later =
+        expects_grant && locks.len() == held + 1 && client.claim.info.mode == Mode::Exclusive;
     let body = format!(
         "{}; {}; {}; {}; {}",
         client.leave_spent_place(),
         records.preamble(ops),
-        // They are from a session that we have lost, and would keep the line from moving.
+        // The leases of a session that we have lost would keep the line from moving.
         if held == 0 && client.may_have_leases {
             leases::give_up(&client.claim)
         } else {
             String::new()
         },
-        take_keys(client, line, lingers),
+        take_keys(client, line, leaves_line_later),
         records.sql(ops, &format!("{} = ''", sql::get("stopped_at")), OnConflict::GoOn)
     );
-    let after =
-        if is_sure { String::new() } else { locks[held].shorten_lease_if_in_line(WAITER_LEASE) };
+    let after = if expects_grant {
+        String::new()
+    } else {
+        locks[held].shorten_lease_if_in_line(WAITER_LEASE)
+    };
     client.may_have_leases = true;
     let rows = client.exchange_then(client.claim.ttl, &body, &after).await?;
     let (schema, answer) = (Schema::read(&rows)?, rows.one("take")?);
@@ -73,7 +77,7 @@ async fn attempt(
     (progress.held, progress.is_behind_lease) = (now_held, !answer.text(3).is_empty());
     if now_held > held {
         progress.place = None;
-        progress.spent_ticket = place.filter(|_| lingers).map(|place| place.ticket);
+        progress.spent_ticket = place.filter(|_| leaves_line_later).map(|place| place.ticket);
     }
     if let Some(&lock) = locks.get(now_held) {
         let place = if line == Line::StayOut { None } else { queue(client, lock, line).await? };
@@ -90,7 +94,7 @@ async fn attempt(
 
 /// Answers `take` with the index of the first key that we do not hold, the time, the reason for a
 /// pause, whether a lease was in the way, and the slot of each key that was tried.
-fn take_keys(client: &Client, line: Line, lingers: bool) -> String {
+fn take_keys(client: &Client, line: Line, leaves_line_later: bool) -> String {
     let (locks, held, place) = (client.locks(), client.progress.held, client.progress.place);
     let mut steps = vec![("hidden".to_owned(), format!("NOT {HIDES_LEASES}"))];
     // A session that has got somewhere has passed this test.
@@ -113,14 +117,14 @@ fn take_keys(client: &Client, line: Line, lingers: bool) -> String {
                 "CASE WHEN NOT {} THEN false WHEN {} THEN {} ELSE {} END",
                 if line == Line::CutIn { "true".into() } else { lock.nobody_has_cut_in() },
                 take_key(client, index),
-                if lingers { "true".into() } else { lock.leave_line(ticket) },
+                if leaves_line_later { "true".into() } else { lock.leave_line(ticket) },
                 if has_lock { format!("NOT {}", lock.unlock()) } else { "false".into() }
             ),
         };
         steps.push((index.to_string(), step));
     }
-    // A transaction ID is the trace by which a holder that was cut off can tell that we came between.
-    steps.push(("untraced".into(), "txid_current() IS NOT NULL".into()));
+    // A transaction ID moves the write marker, by which a holder that was cut off can tell that we came between.
+    steps.push(("unmarked".into(), "txid_current() IS NOT NULL".into()));
     let mut columns = vec![sql::set("now", NOW), sql::get("pause"), sql::get("behind_lease")];
     if matches!(client.claim.info.mode, Mode::Slots(_)) {
         columns.extend((held..locks.len()).map(|index| sql::get(&slot_setting(index))));

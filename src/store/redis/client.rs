@@ -34,12 +34,13 @@ impl Client {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
-        let (known, interval) = (self.nodes.fresh(), Lease::longest_silence(self.ttl));
+        let (known, interval) =
+            (self.nodes.without_connections(), Lease::longest_silence(self.ttl));
         let repeats = async {
             tokio::time::sleep(interval).await;
             self.may_have_repeated.set(true);
             loop {
-                let mut nodes = known.elsewhere();
+                let mut nodes = known.for_rediscovery();
                 let next_attempt = tokio::time::sleep(interval);
                 if let Ok(replies) = within(interval, nodes.run(calls)).await {
                     return (nodes, replies);
@@ -58,7 +59,7 @@ impl Client {
         // A node that says that the cluster is down may only be cut off from the rest.
         let is_down = |(reply, _): &(Value, _)| has_code(reply, "CLUSTERDOWN");
         if replies.as_ref().is_ok_and(|replies| replies.iter().any(is_down)) {
-            self.nodes = self.nodes.elsewhere();
+            self.nodes = self.nodes.for_rediscovery();
         }
         self.start_over_if_failed(replies)
     }
@@ -90,7 +91,7 @@ impl Client {
     pub fn start_over_if_failed<T>(&mut self, result: Result<T>) -> Result<T> {
         if result.is_err() {
             self.may_have_repeated.set(true);
-            self.nodes = self.nodes.elsewhere();
+            self.nodes = self.nodes.for_rediscovery();
         }
         result
     }

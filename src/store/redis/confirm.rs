@@ -55,7 +55,12 @@ async fn confirm_one(client: &mut Client, server: &Server) -> Result<bool> {
         None if known > 0 || seen.is_some() => (known, limit),
         None => {
             // On a connection that has written nothing, WAIT counts the replicas.
-            let counted = client.nodes.fresh().pool.ask(node, cmd("WAIT").arg(0).arg(1)).await?;
+            let counted = client
+                .nodes
+                .without_connections()
+                .pool
+                .ask(node, cmd("WAIT").arg(0).arg(1))
+                .await?;
             known = parse(counted).unwrap_or(0);
             if known > 0 { (known, limit) } else { (1, UNKNOWN_REPLICA) }
         }

@@ -72,7 +72,7 @@ impl Connection {
     }
 
     /// Wakes the server, which otherwise notices a short timeout only at its next tick.
-    pub fn nudge(&self) -> impl Future<Output = ()> + use<> {
+    pub fn ping(&self) -> impl Future<Output = ()> + use<> {
         let mut client = self.client.clone();
         async move { drop(client.send_packed_command(&redis::cmd("PING")).await) }
     }

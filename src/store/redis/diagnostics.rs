@@ -24,7 +24,7 @@ pub async fn find(store: &mut RedisStore) -> Result<Vec<Weakness>> {
             "This user may not run CLUSTER, so on a cluster `status` cannot list every lock, and a holder may miss a failover.",
             cluster::GRANT,
         ));
-        vec![nodes.home()]
+        vec![nodes.default_node()]
     });
     let elects = nodes.has_sentinels() || nodes.is_cluster();
     for node in &primaries {
@@ -43,9 +43,9 @@ pub async fn find(store: &mut RedisStore) -> Result<Vec<Weakness>> {
     let mut detection =
         poll.and_then(|poll| poll.down_after()).map(|span| (span, "down-after-milliseconds"));
     if nodes.is_cluster() {
-        let (home, name) = (nodes.home(), "cluster-node-timeout");
+        let (default_node, name) = (nodes.default_node(), "cluster-node-timeout");
         let setting = parse::<(String, u64)>(
-            nodes.pool.ask(&home, cmd("CONFIG").arg("GET").arg(name)).await?,
+            nodes.pool.ask(&default_node, cmd("CONFIG").arg("GET").arg(name)).await?,
         );
         // A node is pinged once in half the timeout, which only then starts to count.
         detection =

@@ -89,9 +89,10 @@ impl RedisStore {
         for (key, Answer { body: (holders, .., old_line), .. }) in locks.iter().zip(&answers) {
             let keys = Keys::of(key);
             let unleased = holders.iter().filter(|(_, lease)| lease.is_none());
-            let cards = unleased.map(|(token, _)| keys.card(&String::from_utf8_lossy(token)));
+            let descriptions =
+                unleased.map(|(token, _)| keys.description(&String::from_utf8_lossy(token)));
             let waiters = old_line.iter().map(|token| keys.beside(&format!("waiter:{token}")));
-            reads.extend(cards.chain(waiters).map(|key| Call::on("GET", &key)));
+            reads.extend(descriptions.chain(waiters).map(|key| Call::on("GET", &key)));
         }
         let read = self.client.run_in_batches(&reads).await?.into_iter().map(parse);
         let mut read = read.collect::<Result<Vec<_>>>()?.into_iter();
@@ -99,7 +100,7 @@ impl RedisStore {
     }
 }
 
-/// `old_keys` gives the card of each holder that has no lease, and then a value for each old waiter.
+/// `old_keys` gives the description of each holder that has no lease, and then a value for each old waiter.
 fn state(
     key: &Key,
     answer: Answer<Seen>,
@@ -109,7 +110,10 @@ fn state(
     let holder = |(_, lease): (_, Option<String>)| {
         let holding = match lease {
             Some(lease) => leases::decode(&lease),
-            None => old_keys.next().flatten().and_then(|card| leases::decode_card(&card)),
+            None => old_keys
+                .next()
+                .flatten()
+                .and_then(|description| leases::decode_description(&description)),
         };
         holding.map_or_else(|| foreign(expiry), |holding| Holder::Lockrun(holding.into()))
     };

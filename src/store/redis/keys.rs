@@ -37,7 +37,7 @@ impl Keys {
     }
 
     /// Describes a holder to version 0.1, which reads no leases.
-    pub fn card(&self, token: &str) -> String {
+    pub fn description(&self, token: &str) -> String {
         self.beside(&format!("holder:{token}"))
     }
 
@@ -51,7 +51,7 @@ impl Keys {
         vec![
             self.lock.clone(),
             self.beside(LEASES),
-            self.card(token),
+            self.description(token),
             self.beside(QUEUE),
             self.beside(PRESENT),
             self.wakeup(None),

@@ -50,16 +50,17 @@ fn encode(Holding { info, since, slot, until, revision }: &Holding) -> String {
 }
 
 pub fn decode(entry: &str) -> Option<Holding> {
-    let [until, slot, _, revision, card] = entry.splitn(5, ' ').collect::<Vec<_>>()[..] else {
+    let [until, slot, _, revision, description] = entry.splitn(5, ' ').collect::<Vec<_>>()[..]
+    else {
         return None;
     };
     let (until, revision) = (Some(Micros(until.parse().ok()?)), revision.parse().ok()?);
-    Some(Holding { slot: slot.parse().ok(), until, revision, ..decode_card(card)? })
+    Some(Holding { slot: slot.parse().ok(), until, revision, ..decode_description(description)? })
 }
 
 /// Reads "SINCE JSON", which is all that version 0.1 stores.
-pub fn decode_card(card: &str) -> Option<Holding> {
-    let (since, info) = card.split_once(' ')?;
+pub fn decode_description(description: &str) -> Option<Holding> {
+    let (since, info) = description.split_once(' ')?;
     let (since, info) = (Micros(since.parse().ok()?), serde_json::from_str(info).ok()?);
     Some(Holding { info, since, ..Holding::default() })
 }

@@ -3,7 +3,7 @@
 use super::confirm::{self, UNCONFIRMED, confirm};
 use super::keys::Keys;
 use super::mailbox;
-use super::records::{self, Ridden};
+use super::records::{self, AttachedReplies};
 use super::scripts::{self, Answer, Invocation};
 use super::state::{Granted, RedisStore};
 use super::waiter::POLL_INTERVAL;
@@ -73,13 +73,19 @@ impl Locking for RedisStore {
     async fn watch(&mut self) -> News {
         let nodes = &mut self.client.nodes;
         // A deposed primary that still answers would let us wait for ever.
-        self.mail.take_if(|(node, _)| *node != nodes.home());
+        self.mail.take_if(|(node, _)| *node != nodes.default_node());
         let (_, mail) = self.mail.get_or_insert_with(|| {
-            (nodes.home(), Box::pin(mailbox::listen(nodes.fresh(), self.claim.info.token.clone())))
+            (
+                nodes.default_node(),
+                Box::pin(mailbox::listen(
+                    nodes.without_connections(),
+                    self.claim.info.token.clone(),
+                )),
+            )
         });
         let news = tokio::select! {
             news = mail => news,
-            () = nodes.pool.disconnected() => return News::Doubt,
+            () = nodes.pool.disconnected() => return News::RenewNow,
         };
         self.mail = None;
         news
@@ -119,17 +125,18 @@ impl RedisStore {
         let release = |(index, key)| {
             let mut release =
                 self.on_key(&scripts::RELEASE, index, json!({"is_repeat": is_repeat}));
-            // The text would not fit in a new TCP connection's first window, and so cost a round trip.
+            // The script's source would not fit in a new TCP connection's first window, and so
+            // would cost a round trip.
             release.by_digest = true;
             records::attach(release, key, ops)
         };
         let releases: Vec<_> = self.claim.keys.iter().enumerate().map(release).collect();
-        let answers: Vec<Answer<(String, Ridden)>> =
+        let answers: Vec<Answer<(String, AttachedReplies)>> =
             scripts::run(&mut self.client, &releases).await?;
         // After a repeat, it may be our own first try that removed the key.
         let is_first_try = !self.client.may_have_repeated.get();
         let matters = is_repeat || !self.granted.is_empty() || !ops.is_empty();
-        let (mut servers, mut ridden, mut kept) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut servers, mut attached, mut kept) = (Vec::new(), Vec::new(), Vec::new());
         for (index, Answer { body: (verdict, replies), server, .. }) in
             answers.into_iter().enumerate()
         {
@@ -145,7 +152,7 @@ impl RedisStore {
                 _ => kept.push(verdict),
             }
             servers.extend(server.filter(|_| matters));
-            ridden.push(replies);
+            attached.push(replies);
         }
         if !confirm(&mut self.client, servers).await? {
             return Ok(None);
@@ -158,11 +165,11 @@ impl RedisStore {
             return self.release_after_applying(ops).await.map(Some);
         }
         (self.waiter, self.mail) = (None, None);
-        let replies = records::replies_to(ops, &self.claim.keys, ridden);
+        let replies = records::replies_to(ops, &self.claim.keys, attached);
         Ok(Some(Release::Done { lost: self.lost.take(), replies }))
     }
 
-    /// No op can ride on a script while its slot is moving.
+    /// No op can be attached to a script while its slot is moving.
     async fn release_after_applying(&mut self, ops: &[Op]) -> Result<Release> {
         let replies = self.apply(ops).await?.replies;
         if Op::any_conflict(ops, &replies) {

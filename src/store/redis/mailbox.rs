@@ -58,7 +58,7 @@ fn news(message: &str, last: Option<String>) -> News {
     let by = last.filter(|last| last != STOP && last != LOOK);
     match message {
         STOP => News::StopRequested(by.unwrap_or_else(|| "an older lockrun".into())),
-        _ => News::Doubt,
+        _ => News::RenewNow,
     }
 }
 

@@ -50,13 +50,13 @@ impl Call {
 #[derive(Clone, Default)]
 struct Map {
     /// Where a key goes if nothing below says otherwise.
-    home: Option<Endpoint>,
+    default_node: Option<Endpoint>,
     is_cluster: Option<bool>,
     /// Empty if the user may not ask.
     layout: Option<Rc<Layout>>,
     moved: HashMap<u16, Endpoint>,
     /// The cluster's nodes, or the sentinels, to ask when the known servers fail.
-    spares: Vec<Endpoint>,
+    fallback_nodes: Vec<Endpoint>,
     /// How many replicas the sentinels know of.
     watched_replicas: usize,
     /// A call has failed since the sentinels were asked.
@@ -77,20 +77,20 @@ impl Nodes {
     }
 
     /// The same knowledge, with no connections yet.
-    pub fn fresh(&self) -> Self {
+    pub fn without_connections(&self) -> Self {
         Self { map: self.map.clone(), ..Self::new(self.pool.target.clone()) }
     }
 
-    /// Like `fresh`, but starting over: from the sentinels, any node of the cluster, or the URL.
-    pub fn elsewhere(&self) -> Self {
-        let mut nodes = self.fresh();
+    /// Like `without_connections`, but starting over: from the sentinels, any node of the cluster, or the URL.
+    pub fn for_rediscovery(&self) -> Self {
+        let mut nodes = self.without_connections();
         let map = &mut nodes.map;
         (map.is_stale, map.layout, map.moved) = (true, None, HashMap::new());
         if self.has_sentinels() {
             // Slow sentinels must be waited for, yet dead ones must not keep us from the primary.
             map.waits_for_sentinels = fastrand::bool();
         } else {
-            map.home = fastrand::choice(&map.spares).cloned();
+            map.default_node = fastrand::choice(&map.fallback_nodes).cloned();
         }
         nodes
     }
@@ -119,14 +119,14 @@ impl Nodes {
         Ok(())
     }
 
-    pub fn home(&self) -> Endpoint {
-        self.map.home.as_ref().unwrap_or(&self.pool.target.endpoints[0]).clone()
+    pub fn default_node(&self) -> Endpoint {
+        self.map.default_node.as_ref().unwrap_or(&self.pool.target.endpoints[0]).clone()
     }
 
     fn node_of(&self, key: &str) -> Endpoint {
         let slot = slot_of(key);
         let listed = || Some(&self.map.layout.as_ref()?.shard_of(slot)?.primary);
-        self.map.moved.get(&slot).or_else(listed).cloned().unwrap_or_else(|| self.home())
+        self.map.moved.get(&slot).or_else(listed).cloned().unwrap_or_else(|| self.default_node())
     }
 
     /// One reply for each call. Calls to one node share a round trip.
@@ -180,15 +180,15 @@ impl Nodes {
     /// Every primary. The inner error is a cluster's refusal to list them.
     pub async fn primaries(&mut self) -> Result<Result<Vec<Endpoint>>> {
         self.find_primary().await?;
-        let home = self.home();
-        match Layout::ask(&mut self.pool, &home).await? {
+        let default_node = self.default_node();
+        match Layout::ask(&mut self.pool, &default_node).await? {
             Ok(layout) => {
                 let primaries = layout.shards.iter().map(|shard| shard.primary.clone()).collect();
                 self.adopt(layout);
                 Ok(Ok(primaries))
             }
-            Err(refusal) => match cluster::is_member(&mut self.pool, &home).await? {
-                Some(false) => Ok(Ok(vec![home])),
+            Err(refusal) => match cluster::is_member(&mut self.pool, &default_node).await? {
+                Some(false) => Ok(Ok(vec![default_node])),
                 is_cluster => {
                     self.map.is_cluster = self.map.is_cluster.or(is_cluster);
                     let remedy = format!("to list a cluster's nodes, run {}", cluster::GRANT);
@@ -222,32 +222,32 @@ impl Nodes {
         let has_majority = Box::pin(layout.has_majority(&self.pool.target)).await;
         self.adopt(layout);
         if !has_majority {
-            *self = self.elsewhere();
+            *self = self.for_rediscovery();
         }
         Ok(has_majority)
     }
 
     /// Asks all sentinels, and follows the newest answer.
     pub async fn poll_sentinels(&mut self) -> Result<Poll> {
-        let poll = Box::pin(Poll::thorough(&self.pool.target, &self.map.spares)).await?;
+        let poll = Box::pin(Poll::thorough(&self.pool.target, &self.map.fallback_nodes)).await?;
         self.follow(&poll);
         Ok(poll)
     }
 
     async fn find_primary(&mut self) -> Result<()> {
-        let Map { home, is_stale, spares, waits_for_sentinels, .. } = &self.map;
-        if !self.has_sentinels() || home.is_some() && !is_stale {
+        let Map { default_node, is_stale, fallback_nodes, waits_for_sentinels, .. } = &self.map;
+        if !self.has_sentinels() || default_node.is_some() && !is_stale {
             return Ok(());
         }
-        let limit = match home {
+        let limit = match default_node {
             None => NO_LIMIT,
             Some(_) if *waits_for_sentinels => SENTINEL_TIMEOUT,
             Some(_) => sentinels::GRACE,
         };
         let grace = if *is_stale { sentinels::GRACE } else { Duration::ZERO };
-        match Box::pin(Poll::quick(&self.pool.target, spares, limit, grace)).await {
+        match Box::pin(Poll::quick(&self.pool.target, fallback_nodes, limit, grace)).await {
             Ok(poll) => self.follow(&poll),
-            Err(_) if home.is_some() => self.map.is_stale = false,
+            Err(_) if default_node.is_some() => self.map.is_stale = false,
             Err(error) => return Err(error),
         }
         Ok(())
@@ -255,13 +255,14 @@ impl Nodes {
 
     fn follow(&mut self, poll: &Poll) {
         let map = &mut self.map;
-        (map.home, map.spares, map.is_stale) = (Some(poll.primary()), poll.peers(), false);
+        (map.default_node, map.fallback_nodes, map.is_stale) =
+            (Some(poll.primary()), poll.peers(), false);
         (map.watched_replicas, map.is_cluster) = (poll.replicas(), Some(false));
     }
 
     fn adopt(&mut self, layout: Layout) {
         if !layout.shards.is_empty() {
-            (self.map.spares, self.map.moved) = (layout.nodes(), HashMap::new());
+            (self.map.fallback_nodes, self.map.moved) = (layout.nodes(), HashMap::new());
         }
         (self.map.is_cluster, self.map.layout) = (Some(true), Some(layout.into()));
     }
@@ -277,7 +278,7 @@ impl Nodes {
                 parse::<InfoDict>(self.pool.ask(replica, cmd("INFO").arg("replication")).await?)
             && let Some((host, port)) = info.get("master_host").zip(info.get("master_port"))
         {
-            self.map.home = Some(Endpoint::Tcp(host, port));
+            self.map.default_node = Some(Endpoint::Tcp(host, port));
             return Ok(());
         }
         // The name may lead to the new primary by now.

@@ -60,10 +60,10 @@ impl Pool {
         let same = self.open.remove(&source.node).filter(|(_, id)| *id == source.id);
         let (mut connection, id) =
             same.ok_or_else(|| Error::broken("the connection broke after a write"))?;
-        let nudge = connection.nudge();
+        let ping = connection.ping();
         let late = async {
             tokio::time::sleep(limit + Duration::from_millis(1)).await;
-            nudge.await;
+            ping.await;
             std::future::pending().await
         };
         let wait = cmd("WAIT").arg(count).arg((limit.as_millis() as u64).max(1)).clone();

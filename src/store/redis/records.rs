@@ -20,8 +20,8 @@ const TIME: &str = "return redis.call('TIME')";
 /// Lets a record outlast the last moment at which it matters.
 const MARGIN: Duration = Duration::from_secs(1);
 
-/// What a lock script says of the ops that rode on it: whether each worked, and its reply or error.
-pub type Ridden = Vec<(bool, Value)>;
+/// What a lock script says of the ops that were attached to it: whether each worked, and its reply or error.
+pub type AttachedReplies = Vec<(bool, Value)>;
 
 #[async_trait(?Send)]
 impl Recording for RedisStore {
@@ -110,11 +110,11 @@ pub fn attach(mut invocation: Invocation, key: &Key, ops: &[Op]) -> Invocation {
 }
 
 /// One reply for each op, given those of each key's script.
-pub fn replies_to(ops: &[Op], keys: &[Key], by_key: Vec<Ridden>) -> Vec<Result<Reply>> {
+pub fn replies_to(ops: &[Op], keys: &[Key], by_key: Vec<AttachedReplies>) -> Vec<Result<Reply>> {
     let mut by_key: Vec<_> = by_key.into_iter().map(Vec::into_iter).collect();
     let reply_to = |op: &Op| {
-        let ridden = keys.iter().position(|key| *key == op.key).and_then(|at| by_key[at].next());
-        match ridden
+        let attached = keys.iter().position(|key| *key == op.key).and_then(|at| by_key[at].next());
+        match attached
             .ok_or_else(|| Error::refused(format!("{} is not among the lock's keys", op.key)))?
         {
             (true, value) => read_reply(op, Ok(value)),

@@ -6,7 +6,7 @@
 use super::confirm::{UNCONFIRMED, confirm};
 use super::keys::Keys;
 use super::nodes::Call;
-use super::records::{self, Ridden};
+use super::records::{self, AttachedReplies};
 use super::reply::{checked, has_code, parse};
 use super::scripts::{self, Answer, Invocation, Server};
 use super::state::{Granted, RedisStore, millis};
@@ -28,8 +28,8 @@ const LEAST_RETURN_TIME: Duration = Duration::from_secs(30);
 /// One key's part of a grant.
 struct Taken {
     server: Option<Server>,
-    /// `None` while the slot is moving, when no op can ride.
-    replies: Option<Ridden>,
+    /// `None` while the slot is moving, when no op can be attached.
+    replies: Option<AttachedReplies>,
 }
 
 impl RedisStore {
@@ -126,7 +126,7 @@ impl RedisStore {
     }
 
     async fn grant(&mut self, taken: Vec<Taken>, ops: &[Op]) -> Result<Take> {
-        let (servers, ridden): (Vec<_>, Vec<_>) =
+        let (servers, attached): (Vec<_>, Vec<_>) =
             taken.into_iter().map(|it| (it.server, it.replies)).unzip();
         if !confirm(&mut self.client, servers.into_iter().flatten()).await? {
             return Ok(self.paused(UNCONFIRMED));
@@ -134,8 +134,8 @@ impl RedisStore {
         self.waiter = None;
         let fence = self.granted.values().map(|granted| granted.since).max().unwrap_or_default();
         let slots = self.granted.values().filter_map(|granted| granted.slot).collect();
-        let replies = match ridden.into_iter().collect() {
-            Some(ridden) => records::replies_to(ops, &self.claim.keys, ridden),
+        let replies = match attached.into_iter().collect() {
+            Some(attached) => records::replies_to(ops, &self.claim.keys, attached),
             None => self.apply(&Op::at_fence(ops, fence)).await?.replies,
         };
         Ok(Take::Taken(Grant { fence, slots, replies }))

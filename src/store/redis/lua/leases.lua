@@ -1,10 +1,10 @@
 -- An exclusive lock is a string: its holder's token. A shared lock is a sorted set of tokens, scored
--- by when their leases end. The hash `leases` describes each holder, and `card` does so for 0.1.
+-- by when their leases end. The hash `leases` describes each holder, and `description` does so for 0.1.
 --
 -- While a cluster moves the slot, a script can declare only one key, which is the lock. The client
 -- then passes a copy of the leases, and writes the other keys for us afterwards.
 local is_moving = args.leases ~= nil
-local lock, leases, card, queue, present, first_wakeup, own_wakeup, old_line =
+local lock, leases, description, queue, present, first_wakeup, own_wakeup, old_line =
   unpack(is_moving and args.keys or KEYS)
 local token, MARK = args.token, 'lockrun:shared'
 
@@ -120,7 +120,7 @@ local function store(lease)
   local left = occupy(token, lease)
   write('HSET', leases, token, lease.text)
   keep_leases(left)
-  write('SET', card, lease.text:match('^%S+ %S+ %S+ %S+ (.*)'), 'PX', int(millis_left(lease)))
+  write('SET', description, lease.text:match('^%S+ %S+ %S+ %S+ (.*)'), 'PX', int(millis_left(lease)))
 end
 
 local function lease_length()
@@ -135,7 +135,7 @@ local function hold(since, slot)
 end
 
 local function vacate(kind, held)
-  write('DEL', card)
+  write('DEL', description)
   write('HDEL', leases, token)
   if kind == 'shared' then
     redis.call('ZREM', lock, member_of(token, args.mode))

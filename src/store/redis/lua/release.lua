@@ -9,8 +9,8 @@ if not (held and lease and lease.revision > 0) then
   if held then wake_first(kind) end
   -- WAIT covers only this connection's writes, so a repeat that found nothing to do must make one.
   if args.is_repeat and not held then
-    write('SET', card, '', 'PX', '1000')
-    write('DEL', card)
+    write('SET', description, '', 'PX', '1000')
+    write('DEL', description)
   end
 end
 if leave_line() then wake(own_wakeup) end

@@ -3,7 +3,7 @@ local LINE_LIFETIME = 90000
 
 -- A write that changes nothing comes first, so that a replica or a full server refuses us and is not
 -- taken for busy.
-if not is_moving then redis.call('SETRANGE', card, 0, '') end
+if not is_moving then redis.call('SETRANGE', description, 0, '') end
 if args.previous and (is_moving or not holds(KEYS[args.previous], kind_of(KEYS[args.previous]))) then
   return answer({'later', {}})
 end
