@@ -67,7 +67,7 @@ pub(crate) enum Action {
     /// The lock lasts until `lockrun release`, until the process named by --pid ends, or until --for
     /// has passed. Acquiring again with the same --owner lengthens it. The handle's digits before
     /// the first dot are the fence.
-    Acquire(AcquireArgs),
+    Acquire(Box<AcquireArgs>),
     /// Release a lock taken by `acquire`
     ///
     /// A lock taken with --for can be released from any host, by its handle or by its key and owner.

@@ -50,7 +50,7 @@ pub fn dispatch(arguments: Vec<OsString>) -> Exit {
                 Kind::Usage.because("put a subcommand before its options, and a command after --");
             if matches!(action, Action::Check(_)) { check::unknown(usage) } else { Err(usage) }
         }),
-        Some(Action::Acquire(args)) => acquire::acquire(args, store),
+        Some(Action::Acquire(args)) => acquire::acquire(*args, store),
         Some(Action::Release(args)) => {
             without_job(|reporter| release::release(args, store, reporter))
         }
