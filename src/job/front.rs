@@ -38,7 +38,6 @@ struct Front<'a> {
 pub fn run(plan: &Plan, reporter: &mut Reporter, on_holding: &dyn Fn(&str)) -> io::Result<Outcome> {
     reporter.name_keys(&plan.request.claim.keys);
     reporter.set_label(plan.request.claim.info.label.clone());
-    process::require_proc()?;
     let inherited = Inherited::block_all();
     process::adopt_orphans()?;
     let job = Tree::of_future_descendants();

@@ -37,19 +37,14 @@ pub fn has_terminal() -> bool {
     rustix::fs::open("/dev/tty", flags, Mode::empty()).is_ok()
 }
 
-/// Fails unless /proc shows this process.
-pub fn require_proc() -> io::Result<()> {
-    rustix::fs::access("/proc/self/stat", rustix::fs::Access::EXISTS).map_err(|error| {
+/// Also fails unless /proc shows this process.
+fn require_single_thread() -> io::Result<()> {
+    let threads = std::fs::read_dir("/proc/self/task").map_err(|error| {
         io::Error::other(format!(
             "cannot read /proc/self: {error}; mount /proc, which lockrun needs to find a job's processes"
         ))
-    })
-}
-
-fn require_single_thread() -> io::Result<()> {
-    require_proc()?;
-    let stat = procfs::process::Process::myself().and_then(|myself| myself.stat());
-    if stat.map_err(io::Error::other)?.num_threads > 1 {
+    })?;
+    if threads.count() > 1 {
         return Err(io::Error::other(
             "a second thread is running; a preloaded library may have started it",
         ));
@@ -64,7 +59,7 @@ pub enum Descriptors {
 }
 
 /// Runs `body` in a child, which gets `on_orphaned` if this process dies.
-/// Fails if this process has other threads.
+/// Fails if this process has other threads, or if there is no /proc.
 pub fn fork(
     descriptors: Descriptors,
     on_orphaned: Signal,
