@@ -24,6 +24,7 @@ pub fn is_internal(key: &Key) -> bool {
 pub struct SideLock {
     store: Box<dyn Store>,
     keys: Vec<Key>,
+    line: Line,
     pub is_held: bool,
 }
 
@@ -32,26 +33,27 @@ impl SideLock {
     pub const INTERVAL: Duration = Duration::from_millis(250);
 
     pub fn for_rate(request: &Request) -> Self {
-        Self::open(request, &request.claim.keys[..1], " (waiting for --rate)")
+        Self::open(request, &request.claim.keys[..1], " (waiting for --rate)", Line::Join)
     }
 
+    /// A newcomer with no place in line would go unseen, and could lose to an older run.
     pub fn for_newest(request: &Request, keys: &[Key]) -> Self {
-        Self::open(request, keys, NEWEST)
+        Self::open(request, keys, NEWEST, Line::JoinEvenIfFull)
     }
 
-    fn open(request: &Request, keys: &[Key], suffix: &str) -> Self {
+    fn open(request: &Request, keys: &[Key], suffix: &str, line: Line) -> Self {
         let mut keys: Vec<_> = keys.iter().map(|key| Key::Name(format!("{key}{suffix}"))).collect();
         keys.sort();
         let token = crate::sys::random::uuid().to_string();
         let info = HolderInfo { token, mode: Mode::Exclusive, ..request.claim.info.clone() };
         let claim =
             Claim { keys: keys.clone(), info, ttl: TTL, failover_ttl: TTL, ..request.claim };
-        Self { store: request.address.open(claim), keys, is_held: false }
+        Self { store: request.address.open(claim), keys, line, is_held: false }
     }
 
     /// Takes or renews it, or else waits in its line for a while. True if it is ours.
     pub async fn take(&mut self, limit: Duration) -> Result<bool> {
-        let take = self.store.take(Line::Join, &[]).await?;
+        let take = self.store.take(self.line, &[]).await?;
         self.is_held = matches!(take, Take::Taken(_));
         match take {
             Take::Taken(_) => {}

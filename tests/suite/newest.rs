@@ -1,6 +1,7 @@
 //! `--supersede` and `--replace`: the last to arrive wins.
 
 use crate::prelude::*;
+use crate::support::postgres::Postgres;
 
 on_every_store! {
     fn only_earlier_waiters_that_asked_for_it_are_superseded(w = World::new) {
@@ -36,4 +37,21 @@ on_every_store! {
         w.finish_job("first");
         all_clean([holder, newer]);
     }
+}
+
+#[test]
+fn the_newest_wins_though_postgresql_has_no_place_left_for_waiters() {
+    // A quarter of the connections are places.
+    let server = Postgres::start("max_connections = 28").settled();
+    let w = World::on(Store::Postgres(server.into()));
+    let _other = w.hold("-k a", "other");
+    let _crowd: Vec<_> = (1..=7).map(|place| w.queue("-k a -- true", place)).collect();
+    let holder = w.hold("-k b", "first");
+    let older = w.start("-k b --supersede --events events -- echo older");
+    eventually("it waits", || w.read("events").contains("waiting"));
+    let newer = w.start("-k b --supersede -- echo newer");
+    older.finish().says(75, &["superseded"]);
+    w.finish_job("first");
+    holder.finish().clean();
+    assert_eq!(newer.finish().clean(), "newer");
 }

@@ -50,6 +50,8 @@ pub enum Line {
     /// Give way to it, and take no place in it.
     StayOut,
     Join,
+    /// Join it even if the store limits its places. This is for a line that empties at once.
+    JoinEvenIfFull,
     /// Go ahead of all of it.
     CutIn,
 }

@@ -190,7 +190,9 @@ impl Entry {
                 (self.vacancy, self.waiters) = (None, None);
                 table.leave_line().map_err(cannot_lock)?;
             }
-            Some(table) if line == Line::Join && self.ticket.is_none() => {
+            Some(table)
+                if matches!(line, Line::Join | Line::JoinEvenIfFull) && self.ticket.is_none() =>
+            {
                 let ticket = table.join().map_err(cannot_lock)?;
                 (self.ticket, self.waiters) = (Some(ticket), self.introduce(ticket.rank(), info));
             }
@@ -224,7 +226,7 @@ impl Entry {
     pub fn place(&self, line: Line, exactly: bool) -> io::Result<Option<usize>> {
         Ok(match (line, &self.files.table, self.ticket) {
             (Line::CutIn, ..) => Some(1),
-            (Line::Join, Some(table), Some(ticket)) => Some(match exactly {
+            (Line::Join | Line::JoinEvenIfFull, Some(table), Some(ticket)) => Some(match exactly {
                 true => 1 + table.count_ahead(Some(ticket))?,
                 false => 1 + table.estimate_ahead(ticket)?,
             }),

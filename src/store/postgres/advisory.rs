@@ -38,6 +38,8 @@ pub enum Joining {
     AtTheBack,
     /// At the back, for a session that stays connected anyway.
     WithKeysHeld,
+    /// At the back, however many are in line.
+    EvenIfFull,
     AtTheFront,
 }
 
@@ -116,15 +118,14 @@ impl Lock {
         let block = self.block();
         let (class, front, guard, line) = (block.class, block.front(), block.guard(), block.line());
         let end = i64::from(front) + i64::from(Block::TICKETS);
+        let next = format!("nullif(coalesce(max(objid)::int8, {front}) + 1, {end})::int4");
         let last = |has_room: &str| {
-            format!(
-                "CASE WHEN count(*) >= {PLACES} THEN NULL WHEN {has_room} \
-                 THEN nullif(coalesce(max(objid)::int8, {front}) + 1, {end})::int4 END"
-            )
+            format!("CASE WHEN count(*) >= {PLACES} THEN NULL WHEN {has_room} THEN {next} END")
         };
         let (ticket, before) = match joining {
             Joining::AtTheBack => (last(&has_room()), end),
             Joining::WithKeysHeld => (last("true"), end),
+            Joining::EvenIfFull => (next.clone(), end),
             Joining::AtTheFront => (front.to_string(), front.into()),
         };
         format!(

@@ -157,6 +157,7 @@ async fn queue(client: &mut Client, lock: Lock, line: Line) -> Result<Option<usi
     let before = client.progress.place;
     let joining = match (line, client.progress.held) {
         (Line::CutIn, _) => Joining::AtTheFront,
+        (Line::JoinEvenIfFull, _) => Joining::EvenIfFull,
         (_, 0) => Joining::AtTheBack,
         _ => Joining::WithKeysHeld,
     };

@@ -102,7 +102,7 @@ impl RedisStore {
             &self.claim.keys,
             match line {
                 Line::StayOut => "stay-out",
-                Line::Join => "join",
+                Line::Join | Line::JoinEvenIfFull => "join",
                 Line::CutIn => "cut-in",
             },
         );
