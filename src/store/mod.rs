@@ -14,4 +14,5 @@ pub use address::Address;
 
 pub use api::*;
 
+pub use file::UntrustedRecord;
 pub use postgres::Scope as PgScope;

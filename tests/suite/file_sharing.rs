@@ -82,6 +82,20 @@ fn another_users_success_on_the_default_store_neither_runs_nor_skips_the_job() {
 
 #[test]
 #[ignore = "needs root"]
+fn another_users_attempts_and_latest_start_count_on_the_default_store() {
+    let script = "unset LOCKRUN_URL
+        as 2001 -k a --once x --attempts 1 -- false; as 0 -k a --once x --attempts 1 -- printf again
+        as 2001 -k b --if-changed v1 -- true; as 0 -k b --if-changed v1 -- printf again
+        as 2001 -q -k b --if-changed v1 -- printf again
+        as 0 -k b --if-changed v2 -- sleep 0.05; as 2001 -k b --if-changed v1 -- printf 'back '
+        as 2001 -q -k b --if-changed v1 -- printf again";
+    let run = among_users(&World::new(Kind::Local), script);
+    assert_eq!(run.stdout, "1 69 0 69 0 0 back 0 0 ", "{run:?}");
+    assert!(run.stderr.contains("recorded an attempt"), "{run:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn root_with_a_users_home_leaves_it_usable() {
     let script = "unset LOCKRUN_URL; KEPT_HOME=$PWD/home2001
         as 0 -k a --once x -- true; as 2001 -k a --once y -- true";

@@ -276,9 +276,7 @@ impl<'a> Ledger<'a> {
     fn decide(&self, now: Micros, ops: &mut Vec<Op>) -> Result<Decision> {
         if let Some(once) = &self.wanted.once {
             // First, because our own record may be another user's file, as under sudo.
-            if once.skip_if == SkipIf::EverSucceeded {
-                other_users::refuse_their_success(self.address, &once.id, self.keys)?;
-            }
+            other_users::refuse_their_word(self.address, once, self.keys)?;
             let successes = self.keys.iter().map(|key| self.earlier_success(once, key));
             let successes: Option<Vec<_>> = successes.collect::<Result<_>>()?;
             if let Some(success) = successes.and_then(|mut all| all.pop()) {
@@ -306,7 +304,10 @@ impl<'a> Ledger<'a> {
     fn earlier_success(&self, once: &Once, key: &Key) -> Result<Option<Success>> {
         Ok(match once.skip_if {
             SkipIf::EverSucceeded => self.record::<Successes>(key, Successes::KIND)?.find(&once.id),
-            SkipIf::LatestSucceeded => self.latest_about(once, key)?.success,
+            SkipIf::LatestSucceeded => match self.latest_about(once, key)?.success {
+                Some(ours) if other_users::have_started_since(self.address, key, ours.at)? => None,
+                success => success,
+            },
         })
     }
 

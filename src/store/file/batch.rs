@@ -1,6 +1,6 @@
 //! Applying ops to records and logs. All of this blocks, so it runs in a thread.
 
-use super::catalog::{self, LAST_SUCCESS, SUCCESSES};
+use super::catalog::{self, LAST_SUCCESS, SHOWN_KINDS};
 use super::directory::{self, Directory, Location};
 use super::logs::{self, Change};
 use super::records::{self, GUARD, Room};
@@ -168,7 +168,7 @@ impl Batch<'_> {
                 }
             }
         }
-        if self.store.is_local() && op.kind == SUCCESSES {
+        if self.store.is_local() && SHOWN_KINDS.contains(&op.kind.as_str()) {
             // The record is written. Without the copy, only other users do not learn of it.
             let _ = other_users::update_copy(self.store, name, text);
         }

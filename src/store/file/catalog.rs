@@ -14,8 +14,8 @@ pub const LOG_SUFFIX: &str = ".log";
 const KEY_SUFFIX: &str = ".key";
 /// What a removed record holds, where it is another user's file and cannot be deleted.
 pub const REMOVED: &str = "null";
-/// The kind of record that the users of `local` show each other.
-pub const SUCCESSES: &str = "once";
+/// The kinds of record that the users of `local` show each other.
+pub const SHOWN_KINDS: [&str; 3] = ["once", "latest", "attempts"];
 /// The kind of record that is only history, and so is not worth a wait for the disk.
 pub const LAST_SUCCESS: &str = "success";
 
@@ -73,7 +73,8 @@ pub fn list(directory: &Directory, only: Option<&Key>) -> Result<Vec<(Key, Strin
 }
 
 fn is_usual(kind: &str) -> bool {
-    [SUCCESSES, LAST_SUCCESS, "latest", "attempts", "runs", "tries"].contains(&kind)
+    SHOWN_KINDS.contains(&kind)
+        || [LAST_SUCCESS, "runs", "tries"].contains(&kind)
         || kind.starts_with("rate-")
 }
 

@@ -1,32 +1,34 @@
-//! What the users of the `local` store learn of each other's successes.
+//! What the users of the `local` store learn of each other's runs with an ID.
 //!
 //! Each user's records are in that user's home. A copy goes beside the locks, as `RECORD.UID`.
 //! Anyone could forge such a copy, so it is never grounds for skipping a job.
 
-use super::catalog::{self, SUCCESSES};
+use super::catalog;
 use super::directory::{Directory, Location};
 use super::draft::Draft;
 use super::failure::failed;
-use crate::model::{Key, Result};
+use crate::model::{Key, Micros, Result};
 use crate::sys::user;
 use std::fs::Permissions;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
 
 /// A record that another user wrote, or could have.
 pub struct UntrustedRecord {
     pub user: String,
     pub path: PathBuf,
     pub text: String,
+    pub changed: Micros,
 }
 
 impl Location {
     /// With a `file://` directory there are none: its users share one record.
-    pub fn successes_of_other_users(&self, key: &Key) -> Result<Vec<UntrustedRecord>> {
+    pub fn records_of_other_users(&self, key: &Key, kind: &str) -> Result<Vec<UntrustedRecord>> {
         if !self.is_local() {
             return Ok(Vec::new());
         }
-        records(self, &catalog::record_name(key, SUCCESSES))
+        records(self, &catalog::record_name(key, kind))
     }
 }
 
@@ -72,7 +74,8 @@ fn read_unless_owned_by(
     name: &str,
 ) -> Option<UntrustedRecord> {
     let path = directory.path_of(name);
-    let owner = Some(path.symlink_metadata().ok()?.uid()).filter(|uid| !trusted.contains(uid))?;
+    let status = path.symlink_metadata().ok().filter(|status| !trusted.contains(&status.uid()))?;
+    let changed = Micros(0) + status.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
     let text = directory.read(name).ok()??;
-    Some(UntrustedRecord { user: user::describe(owner), path, text })
+    Some(UntrustedRecord { user: user::describe(status.uid()), path, text, changed })
 }
