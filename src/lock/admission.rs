@@ -5,6 +5,7 @@
 use super::hold::Hold;
 use super::observer::Observer;
 use super::records::ledger::Decision;
+use super::records::once::Success;
 use super::request::{Precedence, Request, Wait};
 use super::side_lock::SideLock;
 use super::waiting::Waiting;
@@ -138,7 +139,13 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
             let ops = Op::at_fence(&ops, grant.fence);
             grant.replies = within(limit, self.hold.store.apply(&ops)).await?.replies;
         }
-        self.hold.ledger.read_replies(grant.fence, &ops, std::mem::take(&mut grant.replies))?;
+        let Hold { ledger, store, .. } = &mut *self.hold;
+        if let Err(error) =
+            ledger.read_replies(grant.fence, &ops, std::mem::take(&mut grant.replies))
+        {
+            let success = timeout(limit, ledger.skip_without_writing(&mut **store)).await;
+            return success.ok().flatten().map_or(Err(error), |success| self.skip(&success));
+        }
         self.start(grant, lease).await
     }
 
@@ -223,15 +230,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
         }
         match within(limit, self.hold.ledger.admit(&mut *self.hold.store)).await? {
             Decision::Start => {}
-            Decision::Skip(success) => {
-                if let Some(message) = self.hold.ledger.skip_warning() {
-                    self.observer.tell(Event::Warning { message });
-                }
-                return refuse(Kind::Skipped.because(format!(
-                    "skipped: \"{}\" already succeeded at {} on {}",
-                    success.id, success.at, success.host
-                )));
-            }
+            Decision::Skip(success) => return self.skip(&success),
             Decision::Exhausted(tally) => {
                 return refuse(Kind::Exhausted.because(format!(
                     "exhausted: \"{}\" has used its attempts ({}) with no success; `lockrun forget KEY --once ID` lets it run again",
@@ -245,6 +244,15 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
         }
         let lease = self.renew_if_stale(lease).await?;
         Ok(Break(Ok(Admitted { fence: grant.fence, slots: grant.slots, lease })))
+    }
+
+    fn skip(&self, Success { id, at, host }: &Success) -> Step {
+        if let Some(message) = self.hold.ledger.skip_warning() {
+            self.observer.tell(Event::Warning { message });
+        }
+        refuse(
+            Kind::Skipped.because(format!("skipped: \"{id}\" already succeeded at {at} on {host}")),
+        )
     }
 
     /// Lets go of the lock, and returns when the rate is worth checking again.

@@ -109,10 +109,11 @@ fn on_a_full_disk_no_job_starts_whose_success_could_not_be_recorded() {
         as 0 -k a --once x -c 'cat /dev/zero >/var/tmp/filler 2>/dev/null; true'
         fill
         as 0 -k a --once y -- printf ran
+        as 0 -q -k a --once x -- printf again 2>/dev/null
         as 0 -k cleaner -- rm /var/tmp/filler
         as 0 -q -k a --once x -- printf again";
     let run = among_users(&World::new(Kind::Local), script);
-    assert_eq!(run.stdout, "0 69 0 0 ", "{run:?}");
+    assert_eq!(run.stdout, "0 69 0 0 0 ", "{run:?}");
     assert!(run.stderr.contains("No space left"), "{run:?}");
 }
 

@@ -120,6 +120,20 @@ impl<'a> Ledger<'a> {
         failure.map_or(Ok(all_applied), Err)
     }
 
+    /// For a take that found a record unwritable, as on a full disk. A job that would be skipped
+    /// anyway needs no write.
+    pub async fn skip_without_writing(&mut self, store: &mut dyn Recording) -> Option<Success> {
+        let kind = match self.wanted.once.as_ref()?.skip_if {
+            SkipIf::EverSucceeded => Successes::KIND,
+            SkipIf::LatestSucceeded => Latest::KIND,
+        };
+        self.apply(store, &self.each_key(kind, Action::Read)).await.ok()?;
+        match self.decide(self.now(), &mut Vec::new()) {
+            Ok(Decision::Skip(success)) => Some(success),
+            _ => None,
+        }
+    }
+
     /// Decides whether the job may start, and if so counts the start durably.
     pub async fn admit(&mut self, store: &mut dyn Recording) -> Result<Decision> {
         let Some((fence, _)) = self.granted else { return Ok(Decision::Start) };
