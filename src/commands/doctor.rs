@@ -23,7 +23,13 @@ pub fn doctor(settings: &Settings) -> Result {
         async |store| {
             let lease = try_lock(store, &key, settings.connect_timeout).await?;
             let _ = page::print(&lease_in_force(lease));
-            within(settings.connect_timeout, store.diagnose()).await
+            // The trial lock has shown that the store works.
+            Ok(within(settings.connect_timeout, store.diagnose()).await.unwrap_or_else(|error| {
+                vec![Weakness::new(
+                    format!("The deployment could not be checked, and commands that list keys may fail too: {error}."),
+                    "If a proxy is in between, connect past it.",
+                )]
+            }))
         },
     )?;
     let warning = page::paint(AnsiColor::Yellow.on_default(), "warning");

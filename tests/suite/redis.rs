@@ -383,6 +383,7 @@ fn stop_and_once_work_through_twemproxy() {
     assert_eq!(next.finish().exits(0).stdout.trim(), "ran");
     assert_eq!(w.run("-k a --once v1 -q -- echo ran").clean(), "");
     w.run("status --connect-timeout 0.5").says(69, &["CLUSTER", "proxy"]);
+    assert!(w.run("doctor").clean().contains("could not be checked"));
 }
 
 #[test]
