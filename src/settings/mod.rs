@@ -12,7 +12,7 @@ use crate::store::{Address, Claim};
 use crate::sys::{files, process};
 use anyhow::{Context, Result, bail, ensure};
 use given::Given;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Sentinel takes over 30 s to replace a primary by default, and that must fit in half a lease.
@@ -77,7 +77,8 @@ impl Settings {
 
     pub fn raw_key(&self, id: &str) -> Result<Key> {
         // On a server the job would run beside whoever has flock(1) on that file.
-        let looks_like_path = ["/", "./", "../", "~/"].iter().any(|start| id.starts_with(start));
+        let looks_like_path = ["/", "./", "../", "~/"].iter().any(|start| id.starts_with(start))
+            || files::has_lock_suffix(id.as_ref()) && (id.contains('/') || Path::new(id).is_file());
         if looks_like_path
             && !matches!(self.address, Address::File(_))
             && let Some(origin) = self.origin("url").filter(|&origin| origin != "--url")

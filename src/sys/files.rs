@@ -18,6 +18,11 @@ pub fn is_exposed(path: &Path) -> bool {
     })
 }
 
+/// Whether the name is one that people give to lock files.
+pub fn has_lock_suffix(path: &Path) -> bool {
+    path.extension().is_some_and(|suffix| ["lock", "lck", "pid"].iter().any(|it| suffix == *it))
+}
+
 /// Opens a path that the user named. Where others can write, it follows no link.
 pub fn open_named(path: &Path, flags: OFlags) -> io::Result<File> {
     let create = |flags| Ok(rustix::fs::open(path, flags | ALWAYS, 0o666.into())?.into());

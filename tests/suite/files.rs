@@ -83,10 +83,10 @@ fn two_users_share_the_default_directory() {
 #[test]
 fn a_held_raw_file_looks_fresh_but_a_script_does_not_look_edited() {
     let w = World::new(Kind::Local);
-    w.script("echo text >script; touch -d '20 days ago' empty script").clean();
-    let _holder = w.hold("--raw-key empty --raw-key script", "first");
+    w.script("echo text | tee script >x.pid; touch -d '20 days ago' empty script x.pid").clean();
+    let _holder = w.hold("--raw-key empty --raw-key script --raw-key x.pid", "first");
     assert_eq!(w.script("find empty script -atime +1").clean(), "");
-    assert_eq!(w.script("find empty script -mtime +1").clean(), "script");
+    assert_eq!(w.script("find empty script x.pid -mtime +1").clean(), "script");
 }
 
 #[test]

@@ -123,3 +123,13 @@ fn periods_follow_cron_tz_and_then_tz_and_an_unknown_zone_is_refused() {
     }
     w.script("TZ=Nowhere lockrun -k a -- true").clean();
 }
+
+#[test]
+fn a_relative_lock_file_is_not_taken_for_a_servers_key() {
+    let w = World::new(Kind::Redis);
+    w.write("here.pid", "");
+    for path in ["locks/x.lock", "here.pid"] {
+        w.run(&format!("--raw-key {path} -- true")).says(64, &["--url local"]);
+    }
+    w.run("--raw-key jobs/nightly --raw-key absent.lock -- true").clean();
+}

@@ -150,15 +150,15 @@ impl Entry {
     /// Keeps away cleaners that go by age, and writes the holder's info if that is still to do.
     /// Neither may fail the run: a full disk must not stop the job that cleans it.
     pub fn refresh(&mut self) {
-        let Files { lock, table, .. } = &*self.files;
+        let Files { lock, lock_path, table, .. } = &*self.files;
         let touch = |file: &File, modified| {
             let [last_access, last_modification] =
                 [UTIME_NOW, modified].map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
             let _ = rustix::fs::futimens(file, &Timestamps { last_access, last_modification });
         };
         // A script or a directory has not been modified, and make or a backup must not think so.
-        let is_raw = matches!(self.key, Key::Raw(_));
-        touch(lock, if is_raw && !is_empty_file(lock) { UTIME_OMIT } else { UTIME_NOW });
+        let is_only_a_lock = files::has_lock_suffix(lock_path) || is_empty_file(lock);
+        touch(lock, if is_only_a_lock { UTIME_NOW } else { UTIME_OMIT });
         if let Some(table) = table {
             touch(&table.0, UTIME_NOW);
             self.unwritten
