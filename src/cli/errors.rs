@@ -19,8 +19,9 @@ pub fn one_line(mut error: clap::Error) -> String {
                     error.insert(kind, ContextValue::String("…".into()));
                 }
                 if stray && !text.starts_with('-') {
-                    next_step =
-                        "a command goes after --, as in: lockrun --key NAME -- COMMAND".into();
+                    next_step = "a name goes after --key, a lock file after --raw-key, and a \
+                                 command goes after --, as in: lockrun --key NAME -- COMMAND"
+                        .into();
                 }
             }
             _ => {}

@@ -6,10 +6,10 @@ use crate::cli::{StopArgs, StoreArgs};
 use crate::lock::fixed::{self, FixedLease};
 use crate::lock::stop;
 use crate::model::outcome::{Kind, Outcome};
-use crate::model::{Event, Holder, Micros, duration};
+use crate::model::{Event, Holder, Key, Micros, duration};
 use crate::net::within;
 use crate::report::Reporter;
-use crate::store::Detail;
+use crate::store::{Address, Detail};
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
@@ -33,8 +33,12 @@ pub fn stop(args: StopArgs, outer: StoreArgs, reporter: &mut Reporter) -> Result
             return within(limit, store.evict(&lock)).await.map(|()| success());
         }
         if let Some(foreign) = lock.holders.iter().find(|holder| holder.holding().is_none()) {
+            let remedy = match (&settings.address, &key) {
+                (Address::File(_), Key::Raw(_)) => "end that process instead",
+                _ => "--force removes the lock",
+            };
             return Ok(Kind::Busy.because(format!(
-                "held by {}, which cannot be asked to stop; --force removes the lock",
+                "held by {}, which cannot be asked to stop; {remedy}",
                 foreign.describe(lock.now)
             )));
         }
