@@ -28,9 +28,11 @@ fn survives_a_dropped_connection(scenario: Scenario, schema: Schema) {
     }
 }
 
-/// Ends the sessions that hold advisory locks and wait for none.
+/// Ends the sessions that hold advisory locks and are in no line. A waiter for a slot polls, so only
+/// its shared place in line shows that it waits.
 const TERMINATE_HOLDERS: &str = "SELECT count(pg_terminate_backend(pid)) FROM (SELECT pid FROM pg_locks \
-    WHERE locktype = 'advisory' GROUP BY pid HAVING bool_and(granted)) holders";
+    WHERE locktype = 'advisory' GROUP BY pid HAVING bool_and(granted) \
+    AND NOT bool_or(objsubid = 2 AND mode = 'ShareLock')) holders";
 
 fn restart_pgbouncer(mode: &str, schema: Schema) {
     let (server, _writer) = Postgres::start_busy();
