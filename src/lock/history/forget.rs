@@ -4,10 +4,10 @@ use super::read::{Depth, all_kinds, reading};
 use super::stored::LOG_KINDS;
 use crate::lock::records::format::{decode, encode, text_of};
 use crate::lock::records::once::{Attempts, Id, Latest, Successes};
-use crate::lock::records::run::{LastSuccess, RUNS, Run};
+use crate::lock::records::run::{LastSuccess, MOST_RUNS, RUNS, Run};
 use crate::model::{Error, Key, Result};
 use crate::net::{persist, within};
-use crate::store::{Action, Condition, Op, Recording, Reply};
+use crate::store::{Action, Condition, Entry, Op, Recording, Reply};
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -46,10 +46,10 @@ pub async fn one_id(
         had_success = true;
         ops.push(records.change(Successes::KIND, Some(encode(&successes))));
     }
-    if let Some(last) = last.filter(|last| last.run.id.as_ref() == Some(&id.0)) {
+    let remaining = within(limit, forget_in_log(store, key, &id)).await?;
+    if last.is_some_and(|last| last.run.id.as_ref() == Some(&id.0)) {
         had_success = true;
-        let earlier = within(limit, success_before(store, key, &last)).await?;
-        ops.push(records.change(LastSuccess::KIND, earlier.as_ref().map(encode)));
+        ops.push(records.change(LastSuccess::KIND, remaining.as_ref().map(encode)));
     }
     if let Some(at) = attempts.tallies.iter().position(|tally| tally.id == id.0) {
         count += attempts.tallies.remove(at).attempts;
@@ -68,21 +68,35 @@ pub async fn one_id(
     Ok(Some(Forgotten { id, had_success, attempts: count }))
 }
 
-/// The newest logged success of another ID, which becomes the last one again.
-async fn success_before(
+/// Marks the logged successes of `id` as forgotten, and returns the newest success that is not.
+/// A log that cannot be read or written must not keep the job from running again.
+async fn forget_in_log(
     store: &mut dyn Recording,
     key: &Key,
-    last: &LastSuccess,
+    id: &Id,
 ) -> Result<Option<LastSuccess>> {
     let mut applied = store.apply(&[reading(key, RUNS, Depth::ALL)]).await?;
-    // A log that cannot be read must not keep the job from running again.
     let Some(Ok(Reply::Entries(entries))) = applied.replies.pop() else { return Ok(None) };
-    Ok(entries.into_iter().filter(|entry| entry.at < last.started).find_map(|entry| {
-        let run: Run = decode(key, RUNS, &entry.text).ok()?;
-        let end = run.end.as_ref().filter(|end| end.is_success() && run.id != last.run.id)?;
-        let ended = entry.at + Duration::try_from_secs_f64(end.seconds).ok()?;
-        Some(LastSuccess { started: entry.at, ended, run })
-    }))
+    let (mut remaining, mut marks) = (None, Vec::new());
+    for Entry { at, id: entry, text } in entries {
+        let Ok(run) = decode::<Run>(key, RUNS, &text) else { continue };
+        let Some(end) = run.end.as_ref().filter(|end| end.is_success() && !run.is_forgotten) else {
+            continue;
+        };
+        if run.id.as_ref() == Some(&id.0) {
+            let keep = Duration::from_secs(run.keep_seconds);
+            let text = Some(encode(&Run { is_forgotten: true, ..run }));
+            let mark = Action::Log { at: Some(at), id: entry, text, keep, most: MOST_RUNS };
+            marks.push(Op::new(key, RUNS, mark));
+        } else {
+            let ended = at + Duration::try_from_secs_f64(end.seconds).unwrap_or_default();
+            remaining.get_or_insert(LastSuccess { started: at, ended, run });
+        }
+    }
+    if !marks.is_empty() {
+        store.apply(&marks).await?;
+    }
+    Ok(remaining)
 }
 
 /// Version 0.1 writes no `latest` record, so a success of its own may be the newer.

@@ -37,6 +37,7 @@ impl<'a> HistoryWriter<'a> {
             id: wanted.once.as_ref().map(|once| once.id.0.clone()),
             keep_seconds: history.keep.as_secs_f64().ceil() as u64,
             end: None,
+            is_forgotten: false,
         };
         Some(Self {
             history,

@@ -30,6 +30,9 @@ pub struct Run {
     pub keep_seconds: u64,
     /// `None` while it runs, and for good if its lockrun vanished.
     pub end: Option<End>,
+    /// `forget` has dropped its success.
+    #[serde(default, rename = "forgotten", skip_serializing_if = "std::ops::Not::not")]
+    pub is_forgotten: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
