@@ -106,7 +106,11 @@ fn a_path_is_not_taken_for_a_key_on_a_configured_server() {
     w.run("--raw-key $PWD/x.lock -- true").says(64, &["LOCKRUN_URL", "--url local"]);
     w.run("status --raw-key ./x.lock").says(64, &["--url local"]);
     w.run("--url $LOCKRUN_URL --raw-key /x.lock -- true").clean();
-    w.run("--raw-key jobs/x.lock -- true").clean();
+    w.write("here.pid", "");
+    for path in ["jobs/x.lock", "here.pid"] {
+        w.run(&format!("--raw-key {path} -- true")).says(64, &["--url local"]);
+    }
+    w.run("--raw-key jobs/nightly --raw-key absent.lock -- true").clean();
 }
 
 #[test]
@@ -122,14 +126,4 @@ fn periods_follow_cron_tz_and_then_tz_and_an_unknown_zone_is_refused() {
         run(zone).says(64, &[zone]);
     }
     w.script("TZ=Nowhere lockrun -k a -- true").clean();
-}
-
-#[test]
-fn a_relative_lock_file_is_not_taken_for_a_servers_key() {
-    let w = World::new(Kind::Redis);
-    w.write("here.pid", "");
-    for path in ["locks/x.lock", "here.pid"] {
-        w.run(&format!("--raw-key {path} -- true")).says(64, &["--url local"]);
-    }
-    w.run("--raw-key jobs/nightly --raw-key absent.lock -- true").clean();
 }

@@ -145,9 +145,12 @@ pub fn has_connection_from(pids: &[i32], from: u16, to: u16) -> bool {
 
 /// Stops them all first, so that none sees another die.
 pub fn kill_together(pids: &[i32]) {
-    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
-        pids.iter().rev().for_each(|&pid| send(pid, signal));
-    }
+    // One that still runs may resume another.
+    eventually("they are all stopped", || {
+        pids.iter().for_each(|&pid| send(pid, Signal::SIGSTOP));
+        pids.iter().all(|&pid| state(pid).is_none_or(|state| ['T', 'D'].contains(&state)))
+    });
+    pids.iter().rev().for_each(|&pid| send(pid, Signal::SIGKILL));
 }
 
 #[track_caller]
