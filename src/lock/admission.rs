@@ -243,6 +243,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
             return within(limit, self.acquire(Some(grant), span)).await;
         }
         let lease = self.renew_if_stale(lease).await?;
+        self.hold.was_contended = self.waiting.has_waited;
         Ok(Break(Ok(Admitted { fence: grant.fence, slots: grant.slots, lease })))
     }
 

@@ -10,10 +10,14 @@ use crate::store::{Claim, Detail, Op, Release, Renewal, Store, Tenure, Terms};
 use crate::sys::clock::Moment;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 /// Time enough for a healthy store to release a lock.
 pub const RELEASE_TIMEOUT: Duration = Duration::from_millis(600);
+
+/// How long a run that had to wait stays after its release. The next waiter's job starts meanwhile,
+/// a third sooner than if it shared a processor with our exit and that of our server process.
+const NEXT_JOBS_HEAD_START: Duration = Duration::from_millis(2);
 
 pub struct Hold<'a> {
     pub request: &'a Request,
@@ -29,6 +33,8 @@ pub struct Hold<'a> {
     pub(super) ledger: Ledger<'a>,
     /// Until the job starts, the lease of the last grant or renewal.
     pub(super) lease: Option<Lease>,
+    /// It got the lock after a wait, so others are likely to be waiting too.
+    pub(super) was_contended: bool,
 }
 
 impl<'a> Hold<'a> {
@@ -43,8 +49,11 @@ impl<'a> Hold<'a> {
             inner_locks: BTreeMap::new(),
             ledger: Ledger::new(records, &claim.keys, &claim.info, address),
             lease: None,
+            was_contended: false,
         };
-        hold.open_for_present_keys(observer);
+        if !hold.nested.is_empty() {
+            hold.open_for_present_keys(observer);
+        }
         hold
     }
 
@@ -167,6 +176,9 @@ impl<'a> Hold<'a> {
     }
 
     pub async fn close(mut self) {
+        if self.was_contended {
+            sleep(NEXT_JOBS_HEAD_START).await;
+        }
         let _ = timeout(RELEASE_TIMEOUT, self.store.close()).await;
     }
 }
