@@ -16,9 +16,10 @@ use tokio::time::{sleep, timeout};
 const SLICE: Duration = Duration::from_millis(500);
 /// Nothing wakes us when a lease ends.
 const LEASE_POLL: Duration = Duration::from_millis(100);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+/// A full line has work for about this long, and each request for a place slows it.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// Through a pause longer than this, a waiter with no place keeps no connection.
-const LONGEST_CONNECTED_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_CONNECTED_PAUSE: Duration = Duration::from_millis(50);
 /// How often the others ask, in case the first on their host is stuck.
 const QUEUED_PAUSE: Duration = Duration::from_secs(10);
 
