@@ -7,22 +7,25 @@ use super::pool::Source;
 use super::reply::{has_code, parse};
 use crate::model::{Error, HolderInfo, Key, Micros, Mode, Result};
 use crate::store::RECLAIM_WINDOW;
+use const_sha1::{Digest, sha1};
 use redis::{FromRedisValue, Value, cmd};
 use serde_json::{Value as Json, json};
 use std::collections::HashMap;
-use std::sync::OnceLock;
 
 pub struct Script {
     text: &'static str,
-    digest: OnceLock<String>,
+    digest: Digest,
+}
+
+impl Script {
+    const fn new(text: &'static str) -> Self {
+        Self { text, digest: sha1(text.as_bytes()) }
+    }
 }
 
 macro_rules! script {
     ($($file:literal),*) => {
-        Script {
-            text: concat!(include_str!("lua/common.lua"), $(include_str!(concat!("lua/", $file, ".lua"))),*),
-            digest: OnceLock::new(),
-        }
+        Script::new(concat!(include_str!("lua/common.lua"), $(include_str!(concat!("lua/", $file, ".lua"))),*))
     };
 }
 
@@ -72,7 +75,7 @@ impl Invocation {
         let Script { text, digest } = self.script;
         let mut command = cmd(if self.by_digest { "EVALSHA" } else { "EVAL" });
         match self.by_digest {
-            true => command.arg(digest.get_or_init(|| redis::Script::new(text).get_hash().into())),
+            true => command.arg(digest.to_string()),
             false => command.arg(text),
         };
         command.arg(self.keys.len()).arg(&self.keys).arg(self.args.to_string());
