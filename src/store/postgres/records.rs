@@ -16,6 +16,13 @@ use std::collections::HashMap;
 /// The error by which a release stops before it has let go of anything.
 const CONFLICT: &str = "lockrun will try again, because a record has changed";
 
+/// What separates the parts of `lockrun.texts`, and stands there for no record.
+const STEPS: char = '\x1c';
+const OPS: char = '\x1d';
+const ENTRIES: char = '\x1e';
+const FIELDS: char = '\x1f';
+const NO_RECORD: &str = "\x15";
+
 pub fn is_conflict(error: &Error) -> bool {
     error.to_string().contains(CONFLICT)
 }
@@ -85,10 +92,24 @@ impl Records {
         let (schema, groups) = (Schema::read(rows)?, group(ops));
         self.has_tried_to_make |= ops.iter().any(needs_table);
         let mut replies = vec![Ok(Reply::Record(None)); ops.len()];
+        let mut texts = rows.one("replies")?.text(1).split(STEPS);
         for (group, outcome) in groups.iter().zip(outcomes(rows, groups.len())?) {
             let op = &ops[group[0]];
             let found = match accept(outcome, &schema, is_on_log(op), needs_table(op), role) {
-                Ok(Some(json)) => self.read(op, json)?.into_iter().map(Ok).collect(),
+                Ok(Some(_)) if only_reads(op) => {
+                    let found: Vec<_> = texts.next().unwrap_or_default().split(OPS).collect();
+                    if found.len() != group.len() {
+                        return Err(damaged("a value has a control character"));
+                    }
+                    let read = |text| {
+                        if is_on_log(op) { entries(text) } else { Ok(self.record(Some(text))) }
+                    };
+                    found.into_iter().map(read).collect()
+                }
+                Ok(Some(_)) if is_on_log(op) => vec![Ok(Reply::Entries(Vec::new()))],
+                Ok(Some(json)) => {
+                    vec![Ok(self.record(parse::<Option<String>>(json.get())?.as_deref()))]
+                }
                 Ok(None) if is_on_log(op) => vec![Ok(Reply::Entries(Vec::new())); group.len()],
                 Ok(None) => Vec::new(),
                 Err(error) => vec![Err(error); group.len()],
@@ -145,34 +166,27 @@ impl Records {
         step
     }
 
-    /// The replies to the ops of one step, of which `op` is the first.
-    fn read(&mut self, op: &Op, json: &RawValue) -> Result<Vec<Reply>> {
-        let texts: Vec<Option<String>> = match op.action {
-            Action::Read => parse(json.get())?,
-            Action::ReadForChange | Action::Write { .. } => vec![parse(json.get())?],
-            Action::Log { .. } | Action::ClearLog => return Ok(vec![Reply::Entries(Vec::new())]),
-            Action::Tail(_) => {
-                let logs: Vec<Vec<(Micros, String, String)>> = parse(json.get())?;
-                let entry = |(at, id, text): (_, String, String)| Entry {
-                    at,
-                    id: decode(&id),
-                    text: decode(&text),
-                };
-                let entries = |log: Vec<_>| Reply::Entries(log.into_iter().map(entry).collect());
-                return Ok(logs.into_iter().map(entries).collect());
-            }
-        };
-        let mut remember = |stored: String| {
-            let text = decode(&stored);
-            if encode(&text) == stored {
-                self.spellings.remove(&text);
+    fn record(&mut self, stored: Option<&str>) -> Reply {
+        Reply::Record(stored.filter(|&stored| stored != NO_RECORD).map(|stored| {
+            let text = decode(stored);
+            if encode(&text) != stored {
+                self.spellings.insert(text.clone(), stored.to_owned());
             } else {
-                self.spellings.insert(text.clone(), stored);
+                self.spellings.remove(&text);
             }
             text
-        };
-        Ok(texts.into_iter().map(|stored| Reply::Record(stored.map(&mut remember))).collect())
+        }))
     }
+}
+
+fn entries(log: &str) -> Result<Reply> {
+    let entry = |entry: &str| {
+        let (at, rest) = entry.split_once(FIELDS)?;
+        let (id, text) = rest.split_once(FIELDS)?;
+        Some(Entry { at: Micros(at.parse().ok()?), id: decode(id), text: decode(text) })
+    };
+    let entries: Option<_> = log.split_terminator(ENTRIES).map(entry).collect();
+    entries.map(Reply::Entries).ok_or_else(|| damaged("a log's entry cannot be read"))
 }
 
 /// For one key, logs that this role may not read are left out, so that it can clear its records.
@@ -221,10 +235,11 @@ fn group(ops: &[Op]) -> Vec<Vec<usize>> {
 fn run_steps(steps: Value, condition: &str) -> String {
     let steps = format!("CASE WHEN {condition} THEN {} ELSE '[]' END", literal(&steps.to_string()));
     format!(
-        "SELECT {} IS NULL; DO $steps$ {} $steps$; SELECT {} AS replies",
+        "SELECT {} IS NULL; DO $steps$ {} $steps$; SELECT {} AS replies, {}",
         sql::set("steps", steps),
         include_str!("sql/apply_steps.sql").replace("{conflict}", CONFLICT),
-        sql::get("replies")
+        sql::get("replies"),
+        sql::get("texts")
     )
 }
 
@@ -267,7 +282,7 @@ fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
     serde_json::from_str(json).map_err(damaged)
 }
 
-fn damaged(error: serde_json::Error) -> Error {
+fn damaged(error: impl std::fmt::Display) -> Error {
     Error::refused(format!("a table in the schema lockrun is damaged: {error}"))
 }
 

@@ -81,5 +81,8 @@ pub fn encode(text: &str) -> String {
 }
 
 pub fn decode(text: &str) -> String {
-    percent_decode_str(text).decode_utf8_lossy().into()
+    match text.contains('%') {
+        true => percent_decode_str(text).decode_utf8_lossy().into(),
+        false => text.to_owned(),
+    }
 }

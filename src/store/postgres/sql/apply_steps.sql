@@ -1,4 +1,6 @@
--- Applies lockrun.steps, and leaves a reply to each in lockrun.replies.
+-- Applies lockrun.steps, and leaves a reply to each in lockrun.replies. What 'read' and 'tail' find goes
+-- to lockrun.texts instead, since escaping it as JSON would take longer than reading it. Stored text has
+-- no control characters, so 28 to 31 separate its steps, ops, entries and fields, and 21 is no record.
 DECLARE
   -- Stands for no record where the role may not delete. Version 0.1 reads it as empty.
   removed CONSTANT text := '{"version":1,"successes":[],"starts":[]}';
@@ -9,6 +11,7 @@ DECLARE
   before text;
   reply json;
   replies json[] := '{}';
+  texts text[] := '{}';
 BEGIN
   IF current_setting('lockrun.schema') NOT IN ('no leases', 'leases', 'denied leases') THEN RETURN; END IF;
   SET LOCAL jit = off;
@@ -20,15 +23,15 @@ BEGIN
       reply := NULL;
       CASE step.action
       WHEN 'read' THEN
-        reply := to_json(ARRAY(
+        texts := texts || array_to_string(ARRAY(
           SELECT (SELECT nullif(value, removed) FROM lockrun.records WHERE key = target->>0 AND kind = target->>1)
-          FROM json_array_elements(step.targets) target));
+          FROM json_array_elements(step.targets) target), chr(29), chr(21));
       WHEN 'tail' THEN
-        reply := to_json(ARRAY(
+        texts := texts || array_to_string(ARRAY(
           SELECT entries FROM json_array_elements(step.targets) target, LATERAL (
-            SELECT coalesce(json_agg(json_build_array(at, id, value)), '[]') AS entries FROM (
+            SELECT string_agg(concat_ws(chr(31), at, id, value), chr(30)) AS entries FROM (
               SELECT at, id, value FROM lockrun.logs WHERE key = target->>0 AND kind = target->>1
-              ORDER BY at DESC, id DESC LIMIT (target->>2)::bigint) newest) log));
+              ORDER BY at DESC, id DESC LIMIT (target->>2)::bigint) newest) log), chr(29), '');
       WHEN 'read for change' THEN
         INSERT INTO lockrun.records SELECT * FROM lockrun.records WHERE false;
         UPDATE lockrun.records SET value = value WHERE false;
@@ -88,5 +91,6 @@ BEGIN
       WHEN OTHERS THEN replies := replies || json_build_object('Err', json_build_array(SQLSTATE, SQLERRM));
     END;
   END LOOP;
+  PERFORM set_config('lockrun.texts', array_to_string(texts, chr(28)), true);
   PERFORM set_config('lockrun.replies', to_json(replies)::text, true);
 END
