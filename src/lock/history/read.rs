@@ -10,7 +10,7 @@ use crate::lock::records::run::{MOST_RUNS, Run};
 use crate::lock::{is_internal, stop};
 use crate::model::{Key, LockState, Micros, Result};
 use crate::net::within;
-use crate::store::{Action, Detail, Op, Store};
+use crate::store::{Action, Applied, Detail, Op, Store};
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
@@ -154,19 +154,33 @@ async fn read(
     limit: Duration,
     mut each: impl FnMut(&Key, Result<Stored>),
 ) -> Result<()> {
-    for batch in plan.iter().collect::<Vec<_>>().chunks(ENTRIES_PER_BATCH / depth.0) {
-        let mut ops = Vec::new();
-        for (key, kinds) in batch {
-            ops.extend(kinds.iter().map(|kind| reading(key, kind, depth)));
-        }
-        let applied = within(limit, store.apply(&ops)).await?;
-        let mut replies = applied.replies.into_iter();
-        for &(key, kinds) in batch {
-            let own: Vec<_> = kinds.iter().copied().zip(&mut replies).collect();
-            each(key, Stored::new(key, applied.now, own));
+    let plan: Vec<_> = plan.iter().collect();
+    let mut batches = plan.chunks(ENTRIES_PER_BATCH / depth.0);
+    let mut unparsed: Option<(&[(&Key, &Vec<_>)], Applied)> = None;
+    loop {
+        let fetch = async {
+            let Some(batch) = batches.next() else { return Ok(None) };
+            let mut ops = Vec::new();
+            for (key, kinds) in batch {
+                ops.extend(kinds.iter().map(|kind| reading(key, kind, depth)));
+            }
+            within(limit, store.apply(&ops)).await.map(|applied| Some((batch, applied)))
+        };
+        let parse = async {
+            let Some((batch, Applied { now, replies })) = unparsed.take() else { return };
+            // Lets the request go out first, so that the store works on it meanwhile.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            let mut replies = replies.into_iter();
+            for &(key, kinds) in batch {
+                let own: Vec<_> = kinds.iter().copied().zip(&mut replies).collect();
+                each(key, Stored::new(key, now, own));
+            }
+        };
+        unparsed = tokio::join!(fetch, parse).0?;
+        if unparsed.is_none() {
+            return Ok(());
         }
     }
-    Ok(())
 }
 
 pub(super) fn reading(key: &Key, kind: &str, depth: Depth) -> Op {

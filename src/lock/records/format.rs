@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
+const USUAL_START: &str = r#"{"version":1,"#;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -29,7 +30,12 @@ pub fn decode<T: DeserializeOwned>(key: &Key, kind: &str, text: &str) -> Result<
     let damaged = |error| {
         refusal(format!("is damaged ({error}); repair it, or clear it with `lockrun forget --all`"))
     };
-    match serde_json::from_str::<Version>(text).map_err(damaged)?.version {
+    // This spares a history's many entries a second parse.
+    let version = match text.starts_with(USUAL_START) {
+        true => VERSION,
+        false => serde_json::from_str::<Version>(text).map_err(damaged)?.version,
+    };
+    match version {
         VERSION => serde_json::from_str(text).map_err(damaged),
         newer => Err(refusal(format!("has format version {newer}; upgrade lockrun on this host"))),
     }
