@@ -46,7 +46,7 @@ fn pgbouncer_keeps_exclusion_and_is_left_clean() {
 }
 
 #[test]
-fn xact_scope_keeps_every_kind_of_lock_across_heartbeats() {
+fn xact_scope_keeps_every_kind_of_lock_across_renewals() {
     let w = World::new(Kind::Postgres);
     let holder =
         w.hold("--raw-key -7,42 -k a --slots 2 --pg-scope xact --ttl 1 --rate 9/1s", "first");
@@ -90,9 +90,9 @@ fn a_waiter_that_wins_between_two_waits_has_a_holders_lease() {
     eventually("it tries again", || proxy.is_stalled());
     w.finish_job("first");
     holder.finish().clean();
-    proxy.stall_at("AS beat");
+    proxy.stall_at("AS renewal");
     proxy.set(Link::Open);
-    eventually("it sends its first heartbeat", || proxy.is_stalled());
+    eventually("it sends its first renewal", || proxy.is_stalled());
     w.run("-k a -w 2.5 -- true").exits(121);
     proxy.set(Link::Open);
     w.finish_job("second");
@@ -112,7 +112,7 @@ fn the_roles_own_formats_do_not_change_the_fence() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stop_from_another_host_arrives_with_the_heartbeat() {
+fn a_stop_from_another_host_arrives_with_the_renewal() {
     let w = World::alone(Kind::Postgres);
     let holder = w.hold("-k a --ttl 1h", "first");
     let (sockets, port) = (w.postgres().0.path(""), w.port());

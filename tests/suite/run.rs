@@ -44,7 +44,8 @@ fn excludes_outside_client(w: &World, raw: bool) {
     w.run(&format!("{key} -- true")).says(75, &["another program"]);
     w.run(&format!("{key} --shared -- true")).exits(75);
     w.run(&format!("status {key}")).exits(75);
-    w.run(&format!("stop {key}")).says(75, &["--force"]);
+    let remedy = if raw && w.kind == Kind::Local { "end that process" } else { "--force" };
+    w.run(&format!("stop {key}")).says(75, &[remedy]);
     let waiter = w.start(&format!("{key} --wait 20 -- test -e theirs.finish"));
     eventually("it waits", || {
         w.run(&format!("status --json {key}")).stdout.contains("\"waiters\":1")
