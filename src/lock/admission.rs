@@ -12,14 +12,13 @@ use super::waiting::Waiting;
 use super::{owner, release, stop};
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{Error, ErrorKind, Event, Key, Lease, LockState, Micros, Result, duration};
-use crate::net::{RETRY_PAUSE, within};
+use crate::net::{RETRY_PAUSE, retry_pause, within};
 use crate::store::{Detail, Grant, Line, Op, Renewal, Take};
 use crate::sys::clock::Moment;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// Repeats of a request whose reply was lost, even with no `--wait`.
 const REPEATS: u32 = 3;
 /// How often a wait looks at the holder, when it has a reason to.
@@ -50,6 +49,7 @@ pub struct Admission<'a, 'r> {
     owner_looked_up: Option<Moment>,
     /// Failed attempts since the store last answered.
     failures: u32,
+    first_failure: Moment,
 }
 
 impl<'a, 'r: 'a> Admission<'a, 'r> {
@@ -67,6 +67,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
             rate_line: None,
             owner_looked_up: None,
             failures: 0,
+            first_failure: began,
         }
     }
 
@@ -78,6 +79,9 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
                 Ok(Continue(())) => continue,
                 Err(error) => error,
             };
+            if self.failures == 0 {
+                self.first_failure = Moment::now();
+            }
             (self.failures, self.owner_looked_up) = (self.failures + 1, None);
             let time_left = self.waiting.time_left();
             let repeat = error.kind == ErrorKind::Broken && self.failures <= REPEATS;
@@ -85,8 +89,7 @@ impl<'a, 'r: 'a> Admission<'a, 'r> {
                 return Err(Outcome::unavailable(&self.request.address, error));
             }
             self.waiting.announce(&format!("waiting for {}: {error}", self.request.address));
-            let pause = (RETRY_PAUSE * self.failures).min(LONGEST_RETRY_PAUSE);
-            sleep(pause.min(time_left.max(RETRY_PAUSE))).await;
+            sleep(retry_pause(self.first_failure).min(time_left.max(RETRY_PAUSE))).await;
         }
     }
 

@@ -1,7 +1,7 @@
 //! Using a store's keys with no job to protect, and so with no renewal.
 
 use crate::model::{Error, Result};
-use crate::net::RETRY_PAUSE;
+use crate::net::retry_pause;
 use crate::store::{Line, Locking, Take};
 use crate::sys::clock::Moment;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub async fn take_briefly(store: &mut dyn Locking) -> Result<bool> {
             Take::Paused { reason, at_most } if began.elapsed() > at_most => {
                 return Err(Error::down(reason));
             }
-            Take::Paused { .. } => sleep(RETRY_PAUSE).await,
+            Take::Paused { .. } => sleep(retry_pause(began)).await,
         }
     }
 }

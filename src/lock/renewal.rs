@@ -6,14 +6,13 @@
 use super::hold::Hold;
 use super::request::OnLost;
 use crate::model::{Lease, Result};
-use crate::net::{RETRY_PAUSE, within};
+use crate::net::{retry_pause, within};
 use crate::store::{Line, News, Renewal, Take, Tenure};
 use crate::sys::clock::Moment;
 use std::convert::Infallible;
 use std::time::Duration;
 use tokio::time::sleep;
 
-const RETRY_PAUSE_WHEN_LOST: Duration = Duration::from_millis(500);
 /// For the first try on a new connection. It doubles with each failure.
 const RECONNECT_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -38,7 +37,7 @@ pub async fn keep(hold: &mut Hold<'_>, mut lease: Lease, report: impl Fn(Report)
         lease.renew_at().min(lease.sent + hold.terms().renew_within.min(lease.ttl))
     };
     let mut due = next_renewal(hold, lease);
-    let (mut limit, mut is_lost) = (lease.ttl, false);
+    let (mut limit, mut is_lost, mut failing_since) = (lease.ttl, false, None);
     loop {
         let news = tokio::select! {
             biased;
@@ -88,14 +87,13 @@ pub async fn keep(hold: &mut Hold<'_>, mut lease: Lease, report: impl Fn(Report)
                 if let Renewal::StopRequested(by) = held {
                     report(Report::StopRequested(by));
                 }
-                (lease, limit, is_lost) = (attempt, lease.ttl, false);
+                (lease, limit, is_lost, failing_since) = (attempt, lease.ttl, false, None);
                 due = next_renewal(hold, lease);
                 continue;
             }
         }
-        let is_hopeless = is_lost || Moment::now() > lease.kill_at();
-        due = Moment::now()
-            + if is_hopeless { RETRY_PAUSE_WHEN_LOST.min(lease.ttl / 4) } else { RETRY_PAUSE };
+        let pause = retry_pause(*failing_since.get_or_insert(attempt.sent));
+        due = Moment::now() + pause.min(lease.ttl / 4);
     }
 }
 

@@ -4,7 +4,7 @@ use super::observer::Observer;
 use super::request::{Request, Wait};
 use crate::model::outcome::{Kind, Outcome};
 use crate::model::{Error, Event, duration};
-use crate::net::RETRY_PAUSE;
+use crate::net::retry_pause;
 use crate::store::RECLAIM_WINDOW;
 use crate::sys::clock::Moment;
 use std::time::Duration;
@@ -47,7 +47,8 @@ impl<'a> Waiting<'a> {
     /// Sits out a moment of a pause in the store, or gives up. A run with no `--wait` sits out the
     /// whole pause, and every run sits out that of a restart.
     pub async fn pause(&mut self, reason: &str, at_most: Duration) -> Option<Outcome> {
-        let paused_for = self.paused_since.get_or_insert_with(Moment::now).elapsed();
+        let paused_since = *self.paused_since.get_or_insert_with(Moment::now);
+        let paused_for = paused_since.elapsed();
         match self.request.wait {
             Wait::No if paused_for > at_most + OVERRUN => {
                 return Some(Outcome::unavailable(&self.request.address, Error::down(reason)));
@@ -57,7 +58,7 @@ impl<'a> Waiting<'a> {
             }
             _ => self.announce(reason),
         }
-        sleep((paused_for / 10).clamp(RETRY_PAUSE, RETRY_PAUSE * 5)).await;
+        sleep(retry_pause(paused_since)).await;
         None
     }
 

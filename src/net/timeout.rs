@@ -5,8 +5,15 @@ use crate::sys::clock::Moment;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
-/// Well inside the window in which a restarted server gives locks back.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Well inside the window in which a restarted server gives locks back.
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(400);
+
+/// The pause before the next try grows with the outage. Otherwise the connections of many holders
+/// could stall the sentinels that are to end it.
+pub fn retry_pause(failing_since: Moment) -> Duration {
+    (failing_since.elapsed() / 10).clamp(RETRY_PAUSE, LONGEST_RETRY_PAUSE)
+}
 
 /// Gives the call up after `limit`.
 pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -39,11 +46,12 @@ async fn repeat<T>(
     after: &[ErrorKind],
     mut call: impl AsyncFnMut() -> Result<T>,
 ) -> Result<T> {
-    let until = Moment::now() + limit;
+    let began = Moment::now();
+    let until = began + limit;
     loop {
         match within(until.remaining(), call()).await {
             Err(error) if after.contains(&error.kind) && until.remaining() > RETRY_PAUSE * 2 => {
-                sleep(RETRY_PAUSE).await
+                sleep(retry_pause(began).min(until.remaining() / 2)).await
             }
             result => return result,
         }

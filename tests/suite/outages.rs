@@ -188,3 +188,16 @@ fn a_job_does_not_resume_if_another_came_between() {
     holder.finish().says(122, &["another job may have had the lock"]);
     assert!(w.path("first.term").exists());
 }
+
+#[test]
+fn a_holder_tries_less_often_as_an_outage_goes_on() {
+    let w = World::new(Kind::Redis);
+    let (proxy, url) = w.proxy();
+    let holder = w.hold(&format!("--url {url} -k a --ttl 60"), "first");
+    w.run("-k a --wait 0.3 -- true").exits(121);
+    proxy.outage(Link::Cut, Duration::from_secs(8));
+    let connections = proxy.connections();
+    assert!((10..100).contains(&connections), "{connections}");
+    w.finish_job("first");
+    holder.finish().clean();
+}

@@ -7,7 +7,7 @@ use super::client::{Client, SILENCE};
 use super::reply::parse;
 use super::scripts::Server;
 use crate::model::{Error, Result};
-use crate::net::{RETRY_PAUSE, unless_silent};
+use crate::net::{retry_pause, unless_silent};
 use crate::sys::clock::Moment;
 use redis::cmd;
 use std::collections::HashMap;
@@ -36,12 +36,12 @@ pub async fn confirm(
     Ok(true)
 }
 
-/// The pause before an unconfirmed write is repeated. It fails once `until` has passed.
-pub async fn pause(until: Moment) -> Result<()> {
-    if until.remaining().is_zero() {
+/// The pause before an unconfirmed write is repeated. It fails once that has gone on for `limit`.
+pub async fn pause(began: Moment, limit: Duration) -> Result<()> {
+    if began.elapsed() >= limit {
         return Err(Error::broken(UNCONFIRMED));
     }
-    tokio::time::sleep(RETRY_PAUSE * 2).await;
+    tokio::time::sleep(retry_pause(began)).await;
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use super::scripts::{self, Answer, Invocation};
 use super::state::RedisStore;
 use crate::model::{Holding, Key, Micros, Result};
 use crate::store::Leasing;
+use crate::sys::clock::Moment;
 use async_trait::async_trait;
 use serde_json::json;
 
@@ -20,7 +21,7 @@ impl Leasing for RedisStore {
     async fn write_lease(&mut self, key: &Key, lease: &Holding) -> Result<bool> {
         let args = json!({"lease": encode(lease)});
         let write = [Invocation::on_lock(&scripts::WRITE_LEASE, key, &lease.info, args)];
-        let until = self.confirm_by();
+        let began = Moment::now();
         // The caller would read a deposed primary, and take the write for done. So it is repeated here.
         loop {
             let Answer { body, now, server } =
@@ -32,7 +33,7 @@ impl Leasing for RedisStore {
                 }
                 return Ok(body);
             }
-            confirm::pause(until).await?;
+            confirm::pause(began, self.claim.connect_timeout).await?;
         }
     }
 

@@ -9,6 +9,7 @@ use super::state::{Granted, RedisStore};
 use super::waiter::POLL_INTERVAL;
 use crate::model::{Error, Result};
 use crate::store::{Line, Locking, News, Op, Recording, Release, Renewal, Take, Tenure, Terms};
+use crate::sys::clock::Moment;
 use async_trait::async_trait;
 use serde_json::json;
 use std::time::Duration;
@@ -92,12 +93,12 @@ impl Locking for RedisStore {
     }
 
     async fn release(&mut self, ops: &[Op]) -> Result<Release> {
-        let until = self.confirm_by();
+        let began = Moment::now();
         loop {
             if let Some(release) = self.try_release(ops).await? {
                 return Ok(release);
             }
-            confirm::pause(until).await?;
+            confirm::pause(began, self.claim.connect_timeout).await?;
         }
     }
 

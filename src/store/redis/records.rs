@@ -9,6 +9,7 @@ use super::scripts::{self, Invocation};
 use super::state::{RedisStore, millis};
 use crate::model::{Error, ErrorKind, Key, Micros, Result};
 use crate::store::{Action, Applied, Condition, Entry, Op, Recording, Reply};
+use crate::sys::clock::Moment;
 use async_trait::async_trait;
 use redis::{Value, cmd};
 use serde_json::{Value as Json, json};
@@ -26,12 +27,12 @@ pub type AttachedReplies = Vec<(bool, Value)>;
 #[async_trait(?Send)]
 impl Recording for RedisStore {
     async fn apply(&mut self, ops: &[Op]) -> Result<Applied> {
-        let until = self.confirm_by();
+        let began = Moment::now();
         loop {
             if let Some(applied) = apply(&mut self.client, ops).await? {
                 return Ok(applied);
             }
-            confirm::pause(until).await?;
+            confirm::pause(began, self.claim.connect_timeout).await?;
         }
     }
 

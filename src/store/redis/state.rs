@@ -73,11 +73,6 @@ impl RedisStore {
         args["failover_ttl"] = millis(self.claim.failover_ttl).into();
         Invocation::on_lock(script, &self.claim.keys[index], &self.claim.info, args)
     }
-
-    /// When to stop repeating a write that cannot be confirmed.
-    pub(super) fn confirm_by(&self) -> Moment {
-        Moment::now() + self.claim.connect_timeout
-    }
 }
 
 pub fn millis(span: Duration) -> u64 {

@@ -28,6 +28,7 @@ struct State {
     /// Given a client's port, says whether nothing gets through for that client.
     silences: Option<ClientFilter>,
     sockets: Vec<Arc<TcpStream>>,
+    connections: usize,
     round_trips: usize,
     closing: bool,
 }
@@ -52,6 +53,7 @@ impl Proxy {
                 if state.closing {
                     return;
                 }
+                state.connections += 1;
                 if let (true, Ok(server)) =
                     (state.link != Link::Cut, TcpStream::connect(("127.0.0.1", server)))
                 {
@@ -117,6 +119,10 @@ impl Proxy {
 
     pub fn is_stalled(&self) -> bool {
         self.shared.0.lock().unwrap().link == Link::Stalled
+    }
+
+    pub fn connections(&self) -> usize {
+        self.shared.0.lock().unwrap().connections
     }
 
     pub fn round_trips(&self) -> usize {
