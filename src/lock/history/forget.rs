@@ -3,13 +3,13 @@
 use super::read::{Depth, all_kinds, reading};
 use super::stored::LOG_KINDS;
 use crate::lock::records::format::{decode, encode, text_of};
+use crate::lock::records::known::Known;
 use crate::lock::records::once::{Attempts, Id, Latest, Successes};
 use crate::lock::records::run::{LastSuccess, MOST_RUNS, RUNS, Run};
 use crate::model::{Error, Key, Result};
 use crate::net::{persist, within};
 use crate::store::{Action, Condition, Entry, Op, Recording, Reply};
-use serde::de::DeserializeOwned;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// What was dropped about one ID.
@@ -33,27 +33,27 @@ pub async fn one_id(
     id: Option<Id>,
     limit: Duration,
 ) -> Result<Option<Forgotten>> {
-    let records = Records::read(store, key, limit).await?;
-    let mut successes: Successes = records.get(Successes::KIND)?.unwrap_or_default();
-    let mut attempts: Attempts = records.get(Attempts::KIND)?.unwrap_or_default();
-    let latest: Option<Latest> = records.get(Latest::KIND)?;
-    let last: Option<LastSuccess> = records.get(LastSuccess::KIND)?;
+    let records = read(store, key, limit).await?;
+    let mut successes: Successes = records.get_or_default(key, Successes::KIND)?;
+    let mut attempts: Attempts = records.get_or_default(key, Attempts::KIND)?;
+    let latest: Option<Latest> = records.get(key, Latest::KIND)?;
+    let last: Option<LastSuccess> = records.get(key, LastSuccess::KIND)?;
     let newest = newest_id(latest.as_ref(), &successes);
     let Some(id) = id.or(newest.clone()) else { return Ok(None) };
 
     let (mut had_success, mut count, mut ops) = (false, 0, Vec::new());
     if successes.successes.extract_if(.., |success| success.id == id.0).count() > 0 {
         had_success = true;
-        ops.push(records.change(Successes::KIND, Some(encode(&successes))));
+        ops.push(records.change(key, Successes::KIND, Some(&successes), None));
     }
     let remaining = within(limit, forget_in_log(store, key, &id)).await?;
     if last.is_some_and(|last| last.run.id.as_ref() == Some(&id.0)) {
         had_success = true;
-        ops.push(records.change(LastSuccess::KIND, remaining.as_ref().map(encode)));
+        ops.push(records.change(key, LastSuccess::KIND, remaining.as_ref(), None));
     }
     if let Some(at) = attempts.tallies.iter().position(|tally| tally.id == id.0) {
         count += attempts.tallies.remove(at).attempts;
-        ops.push(records.change(Attempts::KIND, Some(encode(&attempts))));
+        ops.push(records.change(key, Attempts::KIND, Some(&attempts), None));
     }
     let latest = latest.filter(|latest| latest.tally.id == id.0);
     if let Some(latest) = &latest {
@@ -62,7 +62,7 @@ pub async fn one_id(
     }
     // The ID stays the latest, or else a second `forget` would go on to the one before it.
     if latest.is_some() || newest.as_ref() == Some(&id) {
-        ops.insert(0, records.change(Latest::KIND, Some(encode(&Latest::new(&id)))));
+        ops.insert(0, records.change(key, Latest::KIND, Some(&Latest::new(&id)), None));
     }
     write(store, &ops, limit).await?;
     Ok(Some(Forgotten { id, had_success, attempts: count }))
@@ -137,33 +137,14 @@ pub async fn everything(store: &mut dyn Recording, key: &Key, limit: Duration) -
     write(store, &ops, limit).await.map(|()| cleared)
 }
 
-/// The texts of the records that can name an ID.
-struct Records<'a> {
-    key: &'a Key,
-    texts: BTreeMap<&'static str, String>,
-}
-
-impl<'a> Records<'a> {
-    async fn read(store: &mut dyn Recording, key: &'a Key, limit: Duration) -> Result<Self> {
-        let kinds = [Successes::KIND, Attempts::KIND, Latest::KIND, LastSuccess::KIND];
-        let reads = kinds.map(|kind| reading(key, kind, Depth(1)));
-        let mut texts = BTreeMap::new();
-        for (kind, reply) in
-            kinds.into_iter().zip(within(limit, store.apply(&reads)).await?.replies)
-        {
-            texts.extend(text_of(reply)?.map(|text| (kind, text)));
-        }
-        Ok(Self { key, texts })
+/// Reads the records that can name an ID.
+async fn read(store: &mut dyn Recording, key: &Key, limit: Duration) -> Result<Known> {
+    let kinds = [Successes::KIND, Attempts::KIND, Latest::KIND, LastSuccess::KIND];
+    let (reads, mut known) = (kinds.map(|kind| reading(key, kind, Depth(1))), Known::default());
+    for (op, reply) in reads.iter().zip(within(limit, store.apply(&reads)).await?.replies) {
+        known.learn(op, text_of(reply)?);
     }
-
-    fn get<T: DeserializeOwned>(&self, kind: &str) -> Result<Option<T>> {
-        self.texts.get(kind).map(|text| decode(self.key, kind, text)).transpose()
-    }
-
-    fn change(&self, kind: &str, text: Option<String>) -> Op {
-        let action = Action::write(Condition::Is(self.texts.get(kind).cloned()), text);
-        Op::new(self.key, kind, action)
-    }
+    Ok(known)
 }
 
 async fn write(store: &mut dyn Recording, ops: &[Op], limit: Duration) -> Result<()> {

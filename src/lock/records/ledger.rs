@@ -5,6 +5,7 @@
 
 use super::format::{decode, encode, text_of};
 use super::history_writer::HistoryWriter;
+use super::known::Known;
 use super::once::{Attempts, Latest, Success, Successes, Tally};
 use super::other_users;
 use super::rate::Recent;
@@ -13,8 +14,6 @@ use crate::model::outcome::Kind;
 use crate::model::{HolderInfo, Key, Micros, Result};
 use crate::store::{Action, Address, Condition, Op, Recording, Reply};
 use crate::sys::clock::Moment;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -36,15 +35,6 @@ pub enum Progress {
     Succeeded,
 }
 
-/// The text of each record, by key and kind.
-type Texts = BTreeMap<(Key, String), Option<String>>;
-
-/// How to take back our writes to one record.
-struct Undo {
-    before: Option<String>,
-    ours: Option<String>,
-}
-
 pub struct Ledger<'a> {
     wanted: &'a Wanted,
     keys: &'a [Key],
@@ -53,9 +43,7 @@ pub struct Ledger<'a> {
     history: Option<HistoryWriter<'a>>,
     /// Tells this run from others, also from an earlier one of the same lockrun.
     run: String,
-    known: Texts,
-    /// For when the job does not start after all.
-    undos: BTreeMap<(Key, String), Undo>,
+    known: Known,
     /// The times that we have tried to add to the rate's records.
     rate_stamps: Vec<Micros>,
     /// When the lock was granted, by the store's clock and by ours.
@@ -79,8 +67,7 @@ impl<'a> Ledger<'a> {
             address,
             history: HistoryWriter::new(wanted, keys, info, &run),
             run,
-            known: Texts::new(),
-            undos: BTreeMap::new(),
+            known: Known::default(),
             rate_stamps: Vec::new(),
             granted: None,
             is_announced: false,
@@ -167,9 +154,7 @@ impl<'a> Ledger<'a> {
     pub fn ops_for_release(&self, outcome: Option<Kind>, progress: Progress) -> Result<Vec<Op>> {
         let mut ops = Vec::new();
         if matches!(progress, Progress::NotStarted | Progress::FailedToStart) {
-            ops.extend(self.undos.iter().map(|((key, kind), Undo { before, ours })| {
-                Op::new(key, kind, Action::write(Condition::Is(ours.clone()), before.clone()))
-            }));
+            ops.extend(self.known.undoing());
         }
         if let (Some(once), Progress::Succeeded) = (&self.wanted.once, progress) {
             for key in self.keys {
@@ -207,7 +192,7 @@ impl<'a> Ledger<'a> {
     /// For when another run may have had the lock, and relied on what we wrote. What stays can
     /// make a job run again or use up an attempt, but never skips one.
     pub fn drop_undos(&mut self) {
-        self.undos.clear();
+        self.known.drop_undos();
     }
 
     /// The lock has been given up with no job started, so the next take starts afresh.
@@ -242,18 +227,8 @@ impl<'a> Ledger<'a> {
             history.note_failure(reply.err());
             return Ok(true);
         }
-        let (id, found) = ((op.key.clone(), op.kind.clone()), text_of(reply)?);
-        let Action::Write { condition, text, .. } = &op.action else {
-            self.undos.retain(|record, undo| *record != id || undo.ours == found);
-            self.known.insert(id, found);
-            return Ok(true);
-        };
-        let applied = condition.holds(found.as_deref(), text.as_deref());
-        self.known.insert(id.clone(), if applied { text.clone() } else { found.clone() });
-        if applied && [Latest::KIND, Attempts::KIND].contains(&op.kind.as_str()) {
-            let before = self.undos.remove(&id).map_or(found.clone(), |undo| undo.before);
-            self.undos.insert(id, Undo { before, ours: text.clone() });
-        }
+        let found = text_of(reply)?;
+        let applied = self.known.learn(op, found.clone());
         // What the announcement replaced must have been readable, or it is put back.
         if let (true, Some(found)) = (is_reset(op), &found) {
             decode::<Latest>(&op.key, &op.kind, found)?;
@@ -304,12 +279,12 @@ impl<'a> Ledger<'a> {
         }
         let Some(rate) = self.wanted.rate else { return Ok(Decision::Start) };
         for key in self.keys {
-            let mut recent: Recent = self.record(key, &rate.kind())?;
+            let mut recent: Recent = self.known.get_or_default(key, &rate.kind())?;
             if !self.rate_stamps.iter().any(|stamp| recent.starts.contains(stamp)) {
                 if let Some(delay) = rate.admit(&mut recent.starts, now) {
                     return Ok(Decision::Delay(delay));
                 }
-                ops.push(self.change(key, &rate.kind(), &recent, Some(rate.span)));
+                ops.push(self.known.change(key, &rate.kind(), Some(&recent), Some(rate.span)));
             }
         }
         Ok(Decision::Start)
@@ -317,7 +292,9 @@ impl<'a> Ledger<'a> {
 
     fn earlier_success(&self, once: &Once, key: &Key) -> Result<Option<Success>> {
         Ok(match once.skip_if {
-            SkipIf::EverSucceeded => self.record::<Successes>(key, Successes::KIND)?.find(&once.id),
+            SkipIf::EverSucceeded => {
+                self.known.get_or_default::<Successes>(key, Successes::KIND)?.find(&once.id)
+            }
             SkipIf::LatestSucceeded => match self.latest_about(once, key)?.success {
                 Some(ours) if other_users::have_started_since(self.address, key, ours.at)? => None,
                 success => success,
@@ -335,11 +312,14 @@ impl<'a> Ledger<'a> {
             Some(tally.clone()).filter(|tally| tally.run != self.run)
         };
         let (full, change) = if once.skip_if == SkipIf::EverSucceeded {
-            let mut attempts: Attempts = self.record(key, Attempts::KIND)?;
-            (count(attempts.of(&once.id)), self.change(key, Attempts::KIND, &attempts, None))
+            let mut attempts: Attempts = self.known.get_or_default(key, Attempts::KIND)?;
+            (
+                count(attempts.of(&once.id)),
+                self.known.change(key, Attempts::KIND, Some(&attempts), None),
+            )
         } else {
             let mut latest = self.latest_about(once, key)?;
-            (count(&mut latest.tally), self.change(key, Latest::KIND, &latest, None))
+            (count(&mut latest.tally), self.known.change(key, Latest::KIND, Some(&latest), None))
         };
         ops.push(change);
         Ok(full)
@@ -350,42 +330,23 @@ impl<'a> Ledger<'a> {
             Success { id: once.id.0.clone(), at: self.now(), host: self.info.host.clone() };
         let mut ops = Vec::new();
         if once.skip_if == SkipIf::EverSucceeded {
-            let mut successes: Successes = self.record(key, Successes::KIND)?;
+            let mut successes: Successes = self.known.get_or_default(key, Successes::KIND)?;
             successes.add(success.clone());
-            ops.push(self.change(key, Successes::KIND, &successes, None));
+            ops.push(self.known.change(key, Successes::KIND, Some(&successes), None));
         }
-        let mut latest: Latest = self.record(key, Latest::KIND)?;
+        let mut latest: Latest = self.known.get_or_default(key, Latest::KIND)?;
         // A call that is nested in our job may have started with another ID since.
         if latest.tally.id == once.id.0 {
             latest.success = Some(success);
-            ops.push(self.change(key, Latest::KIND, &latest, None));
+            ops.push(self.known.change(key, Latest::KIND, Some(&latest), None));
         }
         Ok(ops)
     }
 
     /// Since our announcement, a shared holder or a successor may have started with another ID.
     fn latest_about(&self, once: &Once, key: &Key) -> Result<Latest> {
-        let latest: Latest = self.record(key, Latest::KIND)?;
+        let latest: Latest = self.known.get_or_default(key, Latest::KIND)?;
         Ok(if latest.tally.id == once.id.0 { latest } else { Latest::new(&once.id) })
-    }
-
-    fn record<T: Default + DeserializeOwned>(&self, key: &Key, kind: &str) -> Result<T> {
-        self.text(key, kind).map_or_else(|| Ok(T::default()), |text| decode(key, kind, &text))
-    }
-
-    fn text(&self, key: &Key, kind: &str) -> Option<String> {
-        self.known.get(&(key.clone(), kind.to_owned()))?.clone()
-    }
-
-    fn change(
-        &self,
-        key: &Key,
-        kind: &str,
-        content: &impl Serialize,
-        lifetime: Option<Duration>,
-    ) -> Op {
-        let (condition, text) = (Condition::Is(self.text(key, kind)), Some(encode(content)));
-        Op::new(key, kind, Action::Write { condition, text, lifetime })
     }
 
     fn each_key(&self, kind: &str, action: Action) -> Vec<Op> {

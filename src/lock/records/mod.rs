@@ -2,6 +2,7 @@
 
 pub mod format;
 mod history_writer;
+pub mod known;
 pub mod ledger;
 pub mod once;
 mod other_users;
