@@ -124,9 +124,11 @@ fn parameters_and_variables_mean_what_they_do_in_psql() {
             ("touch empty;", "sslrootcert=empty sslcert=empty sslkey=empty", true),
             (r"PGPASSWORD=$(printf 'caf\351')", "user=latin dbname=postgres", true),
             ("chmod 600 latin;", "user=latin dbname=postgres passfile=latin", true),
-            ("mkfifo -m 600 pipe$$;", "user=latin dbname=postgres passfile=pipe$$", false),
         ],
     );
+    // psql 18 would wait for the pipe's writer.
+    lockrun(&w, "mkfifo -m 600 pipe;", "user=latin dbname=postgres passfile=pipe")
+        .says(69, &["not a plain file"]);
 }
 
 /// The installed psql may be too old to know these.
