@@ -13,7 +13,7 @@ use crate::sys::group_probe::GroupProbe;
 use crate::sys::process::{self, Change, Descriptors, Pid};
 use crate::sys::signals::{self, Inherited, Received, SIGCHLD, SIGCONT, SIGKILL, Signal, Signals};
 use crate::sys::tree::{self, Tree};
-use crate::sys::{Exit, block_on, descriptors, kill_switch};
+use crate::sys::{Exit, block_on, descriptors, kill_switch, memory};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::borrow::Cow;
 use std::io;
@@ -128,6 +128,7 @@ impl Front<'_> {
                 self.reporter.close_files();
                 process::leave_working_directory();
                 (self.on_holding)(&handle);
+                memory::unmap_code();
             }
             ToFront::LongRunning => {
                 self.probe = self.probe.take().or_else(|| GroupProbe::start(self.keeper).ok());
@@ -135,6 +136,7 @@ impl Front<'_> {
                 if self.plan.request.on_lost != OnLost::Retry {
                     descriptors::redirect_inherited_to_null(Some(io::stderr().as_raw_fd()));
                 }
+                memory::unmap_code();
             }
             ToFront::Suspend { signal, command } => self.suspend(signal, command),
             ToFront::Done(outcome) => self.outcome = Some(outcome),

@@ -10,6 +10,7 @@ use crate::lock::{self, Hold, RELEASE_TIMEOUT, Request, fixed};
 use crate::model::{HolderInfo, Result};
 use crate::net::within;
 use crate::store::Claim;
+use crate::sys::memory;
 use futures_util::FutureExt;
 use std::pin::pin;
 
@@ -19,6 +20,7 @@ pub async fn run(hold: &mut Hold<'_>, socket: Option<ControlSocket>, inbox: &Inb
     let (request, leases) = (hold.request, &hold.leases);
     let has_added_keys = hold.claim.keys.len() < leases.len();
     let guarding = async {
+        memory::unmap_code();
         tokio::select! {
             () = fixed::guard(&mut *hold.store, &hold.claim, leases) => {}
             () = interruption::fatal(inbox) => {}

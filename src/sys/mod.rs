@@ -10,6 +10,7 @@ pub mod group_probe;
 pub mod host_queue;
 pub mod kill_switch;
 pub mod lookup;
+pub mod memory;
 pub mod process;
 pub mod random;
 pub mod ranges;
