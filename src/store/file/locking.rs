@@ -12,7 +12,8 @@ use crate::store::{Grant, Line, Locking, News, Op, Release, Renewal, Take, Tenur
 use async_trait::async_trait;
 use std::time::Duration;
 
-/// How often a guard looks at its lease, because a wakeup does not cross network namespaces.
+/// How long a guard waits between looks at its leases, for each eight keys. It must look, because a
+/// wakeup does not cross network namespaces.
 const GUARD_INTERVAL: Duration = Duration::from_millis(250);
 
 impl FileStore {
@@ -133,7 +134,8 @@ impl Locking for FileStore {
 
     fn terms(&self) -> Terms {
         let ttl = self.claim.ttl;
-        let renew_within = if self.is_guard { GUARD_INTERVAL } else { ttl };
+        let eights = self.claim.keys.len().div_ceil(8) as u32;
+        let renew_within = if self.is_guard { GUARD_INTERVAL * eights } else { ttl };
         Terms { ttl, tenure: Tenure::Process, renew_within }
     }
 }
