@@ -130,7 +130,7 @@ fn measure(setup: &Setup) -> Vec<(String, f64)> {
             )
         };
         let status = setup.among(
-            20 * scale,
+            2 * scale,
             |index| keys(index * 50, 50),
             || setup.typical(|_| "status".into()),
         );
@@ -174,7 +174,7 @@ fn measure(setup: &Setup) -> Vec<(String, f64)> {
                 format!("`--rate` after {}", 100 * scale),
                 setup.after(100 * scale, |_| format!("-k rate{scale} --rate 10000/1h -- true")),
             ),
-            (format!("`status` of {} locks", 1000 * scale), status),
+            (format!("`status` of {} locks", 100 * scale), status),
             (format!("`stop` of {scale}"), median((0..3).map(stop).collect())),
         ]);
     }
